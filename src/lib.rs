@@ -1,0 +1,6 @@
+pub mod cache;
+pub mod detection;
+pub mod frame;
+pub mod gpu;
+pub mod mask;
+pub mod orientation;
