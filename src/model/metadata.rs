@@ -1,0 +1,65 @@
+//! What an exporter says about its model.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Map, Value};
+
+use super::{literal, onnx};
+
+#[derive(Clone, Debug, Default)]
+pub struct Metadata {
+    pub task: Option<String>,
+    pub names: Option<Vec<String>>,
+    /// Points, and values for each.
+    pub keypoints: Option<[usize; 2]>,
+    /// Width and height.
+    pub size: Option<[u32; 2]>,
+    pub stride: Option<u32>,
+    /// The head needs no NMS.
+    pub end_to_end: bool,
+    /// The exporter appended NMS to the graph.
+    pub embedded_nms: bool,
+}
+
+impl Metadata {
+    pub fn from_onnx(entries: &[onnx::Entry]) -> Result<Self> {
+        let value = |text: &str| literal::parse(text).unwrap_or_else(|| text.into());
+        Self::from_json(&entries.iter().map(|entry| (entry.key.clone(), value(&entry.value))).collect())
+    }
+
+    pub fn from_json(fields: &Map<String, Value>) -> Result<Self> {
+        let field = |key: &str| fields.get(key).filter(|value| !value.is_null());
+        let pair = |key: &str| -> Result<Option<[u32; 2]>> {
+            let read = |value: &Value| match value.as_u64() {
+                Some(both) => Ok([both.try_into()?; 2]),
+                None => anyhow::Ok(serde_json::from_value(value.clone())?),
+            };
+            field(key).map(read).transpose().with_context(|| format!("its metadata's {key} is not two numbers"))
+        };
+        Ok(Self {
+            task: field("task").map(literal::as_text),
+            names: field("names").map(names).transpose().context("its metadata's class names cannot be read")?,
+            keypoints: pair("kpt_shape")?.map(|shape| shape.map(|number| number as usize)),
+            size: pair("imgsz")?.map(|[height, width]| [width, height]),
+            stride: field("stride")
+                .and_then(Value::as_u64)
+                .filter(|stride| (1..=256).contains(stride))
+                .map(|s| s as u32),
+            end_to_end: field("end2end") == Some(&Value::Bool(true)),
+            embedded_nms: field("args").is_some_and(|args| args["nms"] == true),
+        })
+    }
+}
+
+fn names(value: &Value) -> Result<Vec<String>> {
+    let names: Vec<String> = match value {
+        Value::Array(names) => names.iter().map(literal::as_text).collect(),
+        Value::Object(names) => {
+            let name =
+                |class: usize| names.get(&class.to_string()).with_context(|| format!("class {class} is missing"));
+            (0..names.len()).map(|class| name(class).map(literal::as_text)).collect::<Result<_>>()?
+        }
+        _ => bail!("they are neither a list nor a dictionary"),
+    };
+    ensure!(!names.is_empty(), "there are none");
+    Ok(names)
+}

@@ -1,0 +1,11 @@
+//! Changes to a graph that leave its answers as they were.
+
+mod cut;
+mod half;
+mod reshape;
+mod verify;
+
+pub use cut::{Branches, Cut};
+pub use half::to_half;
+pub use reshape::{Freedom, freedom, reshape};
+pub use verify::verify;
