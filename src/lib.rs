@@ -1,5 +1,6 @@
 pub mod cache;
 pub mod detection;
+pub mod draw;
 pub mod frame;
 pub mod gpu;
 pub mod mask;
