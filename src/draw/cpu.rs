@@ -95,6 +95,8 @@ impl Rasteriser {
             match (layout.sample_bytes(), component.step) {
                 (1, 1) => area.blend_bytes(1, colour),
                 (1, 2) => area.blend_bytes(2, colour),
+                (1, 3) => area.blend_bytes(3, colour),
+                (1, 4) => area.blend_bytes(4, colour),
                 (1, step) => area.blend_bytes(step, colour),
                 (_, step) => area.blend_words(step, colour, layout.padding_bits),
             }

@@ -9,7 +9,7 @@ pub fn colour(number: u64) -> [u8; 3] {
     const HUE_STEP: u32 = 0x9E37_79B9;
     const FIRST_HUE: u32 = 0x8C00_0000;
     /// Saturation and value. Hues come close again after 8 and 13 steps, and the shade tells those apart.
-    const SHADES: [(f32, f32); 3] = [(0.9, 1.0), (0.55, 1.0), (0.85, 0.8)];
+    const SHADES: [(f32, f32); 3] = [(0.9, 1.0), (0.55, 1.0), (0.72, 0.88)];
     let hue = (number as u32).wrapping_mul(HUE_STEP).wrapping_add(FIRST_HUE) as f32 / u32::MAX as f32 * 6.0;
     let (saturation, value) = SHADES[(number % 3) as usize];
     [(hue - 3.0).abs() - 1.0, 2.0 - (hue - 2.0).abs(), 2.0 - (hue - 4.0).abs()]
