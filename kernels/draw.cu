@@ -87,7 +87,8 @@ __device__ __forceinline__ u32 coverage_at(const Arguments& args, const Shape& s
     switch (shape.form) {
         case FILL: return 255;
         case STROKE: return stroke_coverage(shape, x, y);
-        case STENCIL: return args.stencils[shape.origin + (x - shape.left) * shape.step_x + (y - shape.top) * shape.step_y];
+        case STENCIL:
+            return args.stencils[shape.origin + (x - shape.left) * shape.step_x + (y - shape.top) * shape.step_y];
         default: return in_mask(args, shape, x, y) ? args.mask_coverage : 0;
     }
 }

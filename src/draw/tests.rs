@@ -7,14 +7,14 @@ const NOTHING: Style = Style { boxes: false, labels: false, masks: false, keypoi
 const FORMATS: [&str; 9] = ["GRAY8", "RGB", "BGRx", "NV12", "I420", "YUY2", "P010", "I420_10", "Y444_16"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Frame {
-    pub layout: FrameLayout,
-    pub planes: [Vec<u8>; 3],
+struct Frame {
+    layout: FrameLayout,
+    planes: [Vec<u8>; 3],
 }
 
 impl Frame {
     /// All bytes are zero. Rows are padded to an odd stride, and each plane ends with its last sample.
-    pub fn new(format: &str, width: u32, height: u32) -> Self {
+    fn new(format: &str, width: u32, height: u32) -> Self {
         let yuv = Colour::Yuv { kr: 0.2126, kb: 0.0722, full_range: false };
         // The plane, offset and step of each component.
         let (places, chroma_shifts, colour, depth, padding_bits) = match format {
@@ -39,7 +39,7 @@ impl Frame {
         Self { layout, planes: std::array::from_fn(|plane| vec![0; layout.plane_len(plane)]) }
     }
 
-    pub fn paint(&mut self, painter: &mut Painter, result: &FrameResult, style: Style) -> Result<()> {
+    fn paint(&mut self, painter: &mut Painter, result: &FrameResult, style: Style) -> Result<()> {
         painter.paint(&[result], style, &self.layout, self.planes.each_mut().map(|plane| &mut plane[..]))
     }
 
@@ -81,7 +81,7 @@ fn orientation(bits: u8) -> Orientation {
 }
 
 /// Objects of every kind, in and around a frame, with some senseless numbers.
-pub fn random_result(random: &mut fastrand::Rng, size: [u32; 2], objects: usize) -> FrameResult {
+fn random_result(random: &mut fastrand::Rng, size: [u32; 2], objects: usize) -> FrameResult {
     let coordinate = |random: &mut fastrand::Rng, axis: usize| match random.u8(..16) {
         0 => random.choice([f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 3e9, -1e7]).unwrap(),
         _ => (random.f32() * 1.4 - 0.2) * size[axis] as f32,
