@@ -5,3 +5,4 @@ pub mod frame;
 pub mod gpu;
 pub mod mask;
 pub mod orientation;
+pub mod track;
