@@ -1,8 +1,10 @@
 pub mod cache;
 pub mod detection;
+pub mod draw;
 pub mod frame;
 pub mod gpu;
 pub mod letterbox;
 pub mod mask;
 pub mod model;
 pub mod orientation;
+pub mod track;
