@@ -9,7 +9,7 @@ pub const CLASSES: usize = 32_768;
 pub const EXTRAS: usize = 1024;
 /// A side of the network's input, in pixels.
 pub const INPUT_SIDE: u32 = 4096;
-pub const FIXED_BATCH: usize = 256;
+pub const BATCH: usize = 256;
 /// Values in one output for one frame.
 pub const OUTPUT_VALUES: usize = 1 << 28;
 /// Candidates that NMS looks at, best first, and so also the most detections in a frame.

@@ -106,6 +106,7 @@ impl Model {
             head.classes,
             names.len()
         );
+        ensure!(!names.iter().any(|name| name.contains('\0')), "a class name in {source} has a NUL character");
         model.names = names.into_iter().map(Arc::from).collect();
         model.identity =
             blake3::Hasher::new().update(digest.as_bytes()).update(format!("{head:?}").as_bytes()).finalize();
@@ -185,7 +186,7 @@ fn picture_shape(declared: &[Option<usize>], size: Option<[u32; 2]>) -> Result<[
         shape[3],
         shape[2]
     );
-    ensure!(shape[0] <= limits::FIXED_BATCH, "its batch is {}, and the limit is {}", shape[0], limits::FIXED_BATCH);
+    ensure!(shape[0] <= limits::BATCH, "its batch is {}, and the limit is {}", shape[0], limits::BATCH);
     Ok(shape)
 }
 

@@ -2,10 +2,12 @@
 
 mod cut;
 mod half;
+mod layer;
 mod reshape;
 mod verify;
 
 pub use cut::{Branches, Cut};
 pub use half::to_half;
+pub use layer::Layer;
 pub use reshape::{Freedom, freedom, reshape};
 pub use verify::verify;

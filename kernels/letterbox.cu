@@ -1,0 +1,117 @@
+// Frames to the network's input in one pass: resize, colour conversion, padding and normalisation.
+
+struct FetchArguments {
+    uint4* to;
+    const uint4* from;
+    u32 count, unused;
+};
+
+// Brings the batch's description from pinned memory. A kernel starts sooner than the copy engine does.
+extern "C" __global__ void fetch(FetchArguments arguments) {
+    const u32 at = blockIdx.x * blockDim.x + threadIdx.x;
+    if (at < arguments.count) arguments.to[at] = arguments.from[at];
+}
+
+enum Packing : u32 { FLOAT_PLANES, HALF_PLANES, HALF_QUADS };
+
+struct LetterboxArguments {
+    Batch* batch;
+    u8* input;
+    u64 frame_bytes;
+    u32 width, height, channels;
+    Packing packing;
+};
+
+constexpr u32 LETTERBOX_THREADS = 128, LETTERBOX_ROWS = 8;
+
+// The two samples around a position on one axis, as byte offsets.
+struct __align__(16) Taps {
+    u32 near, far;
+    float weight;
+    u32 inside;
+};
+
+__device__ inline Taps taps(const Slot& slot, u32 component, u32 direction, u32 at) {
+    const Axis& axis = slot.letterbox.axes[direction];
+    const u32 shift = slot.components[component].shift[direction], step = slot.components[component].step[direction];
+    const u32 inside = at - axis.pad, last = (axis.frame - 1) >> shift;
+    float position = __fmul_rn(inside + 0.5f, axis.scale) - 0.5f;
+    if (axis.mirrored) position = (axis.frame - 1) - position;
+    if (shift) position = ldexpf(position + 0.5f, -int(shift)) - 0.5f;
+    position = fminf(fmaxf(position, 0.0f), last);
+    const u32 near = position;
+    const float weight = position - near;
+    // A sample with no weight is not fetched: at 1080p that is two rows in three.
+    return {near * step, (near + (weight > 0.0f)) * step, weight, inside < axis.content};
+}
+
+template <class Sample> __device__ inline float interpolate(const u8* samples, Taps across, Taps down) {
+    // A sample in the low bits of 2^23 is a float already, which spares the slow conversion unit.
+    constexpr float BIAS = 8388608.0f;
+    auto biased = [&](u32 offset) { return __uint_as_float(0x4b000000u | __ldg(reinterpret_cast<const Sample*>(samples + offset))); };
+    auto row = [&](u32 offset) {
+        const float near = biased(offset + across.near);
+        return (near - BIAS) + across.weight * (biased(offset + across.far) - near);
+    };
+    const float near = row(down.near);
+    return down.weight > 0.0f ? near + down.weight * (row(down.far) - near) : near;
+}
+
+__device__ inline float affine(const float (&weights)[4], const float (&values)[3]) {
+    return weights[0] * values[0] + (weights[1] * values[1] + (weights[2] * values[2] + weights[3]));
+}
+
+template <class Sample>
+__device__ inline void letterbox_column(const LetterboxArguments& arguments, const Slot& slot, const Taps (&down)[LETTERBOX_ROWS][3], u32 x, u32 top) {
+    const Taps across[3] = {taps(slot, 0, 0, x), taps(slot, 1, 0, x), taps(slot, 2, 0, x)};
+    // Every load is issued before the first store, which the compiler could not move them past.
+    float stored[LETTERBOX_ROWS][3];
+#pragma unroll
+    for (u32 row = 0; row < LETTERBOX_ROWS; row++)
+#pragma unroll
+        for (u32 c = 0; c < 3; c++) stored[row][c] = interpolate<Sample>(slot.components[c].samples, across[c], down[row][c]);
+
+    u8* const input = arguments.input + blockIdx.z * arguments.frame_bytes;
+    const u32 plane = arguments.width * arguments.height;
+#pragma unroll
+    for (u32 row = 0; row < LETTERBOX_ROWS; row++) {
+        if (top + row >= arguments.height) break;
+        const bool inside = across[0].inside && down[row][0].inside;
+        float rgb[3], values[3];
+#pragma unroll
+        for (u32 c = 0; c < 3; c++) {
+            // Whole levels, as an 8-bit resize gives. Adding 1.5 * 2^23 rounds to even.
+            const float level = fminf(fmaxf(affine(slot.to_rgb[c], stored[row]), 0.0f), 255.0f);
+            rgb[c] = inside ? __fadd_rn(level, 12582912.0f) - 12582912.0f : float(PAD_LEVEL);
+        }
+#pragma unroll
+        for (u32 c = 0; c < 3; c++) values[c] = affine(slot.normalisation[c], rgb);
+        const u32 pixel = (top + row) * arguments.width + x;
+        if (arguments.packing == HALF_QUADS) {
+            reinterpret_cast<uint2*>(input)[pixel] = make_uint2(to_halves(values[0], values[1]), to_halves(values[2], 0.0f));
+            continue;
+        }
+#pragma unroll
+        for (u32 c = 0; c < 3; c++) {
+            if (c >= arguments.channels) break;
+            if (arguments.packing == HALF_PLANES) reinterpret_cast<u16*>(input)[c * plane + pixel] = to_half(values[c]);
+            else reinterpret_cast<float*>(input)[c * plane + pixel] = values[c];
+        }
+    }
+}
+
+// A thread makes LETTERBOX_ROWS pixels of one column; the grid's z is the slot.
+extern "C" __global__ void __launch_bounds__(LETTERBOX_THREADS) letterbox(const __grid_constant__ LetterboxArguments arguments) {
+    if (blockIdx.z >= arguments.batch->frames) return;
+    __shared__ Slot slot;
+    __shared__ Taps down[LETTERBOX_ROWS][3];
+    const Slot& source = arguments.batch->slot(blockIdx.z);
+    const u32 x = blockIdx.x * LETTERBOX_THREADS + threadIdx.x, top = blockIdx.y * LETTERBOX_ROWS;
+    static_assert(sizeof(Slot) / 4 <= LETTERBOX_THREADS, "a thread copies one word");
+    if (threadIdx.x < sizeof(Slot) / 4) reinterpret_cast<u32*>(&slot)[threadIdx.x] = reinterpret_cast<const u32*>(&source)[threadIdx.x];
+    if (threadIdx.x < LETTERBOX_ROWS * 3) down[threadIdx.x / 3][threadIdx.x % 3] = taps(source, threadIdx.x % 3, 1, top + threadIdx.x / 3);
+    __syncthreads();
+    if (x >= arguments.width) return;
+    if (slot.wide_samples) letterbox_column<u16>(arguments, slot, down, x, top);
+    else letterbox_column<u8>(arguments, slot, down, x, top);
+}

@@ -1,0 +1,65 @@
+//! A frame to the network's input. `kernels/letterbox.cu` does the same on the GPU.
+
+use crate::frame::{Component, FrameLayout};
+use crate::letterbox::{Letterbox, Normalisation, PAD_LEVEL};
+
+/// The two samples around a position on one axis, as byte offsets, and the second one's weight.
+#[derive(Clone, Copy)]
+struct Taps {
+    near: usize,
+    far: usize,
+    weight: f32,
+}
+
+/// For each input pixel along `direction`, each component's taps; `None` in the padding.
+fn taps(layout: &FrameLayout, letterbox: &Letterbox, direction: usize, length: u32) -> Vec<Option<[Taps; 3]>> {
+    let axis = letterbox.axes[direction];
+    let around = |component: Component, position: f32| {
+        let step = letterbox.swap([component.step, component.row_stride])[direction];
+        let shift = letterbox.swap([component.shift_x, component.shift_y])[direction];
+        let position = if shift > 0 { (position + 0.5) / (1 << shift) as f32 - 0.5 } else { position };
+        let position = position.clamp(0.0, ((axis.frame - 1) >> shift) as f32);
+        Taps { near: position as usize * step, far: position.ceil() as usize * step, weight: position.fract() }
+    };
+    (0..length).map(|at| axis.source(at).map(|position| layout.components.map(|each| around(each, position)))).collect()
+}
+
+/// Fills `input`, which is one or three planes of `size`.
+pub fn fill(
+    input: &mut [f32],
+    size: [u32; 2],
+    planes: [&[u8]; 3],
+    layout: &FrameLayout,
+    letterbox: &Letterbox,
+    normalisation: &Normalisation,
+) {
+    let samples = layout.components.map(|component| &planes[component.plane][component.offset..]);
+    let [columns, rows] = [0, 1].map(|direction| taps(layout, letterbox, direction, size[direction]));
+    let (to_rgb, wide) = (layout.to_rgb(), layout.sample_bytes() == 2);
+    let affine =
+        |weights: [f32; 4], [a, b, c]: [f32; 3]| weights[0] * a + (weights[1] * b + (weights[2] * c + weights[3]));
+    let interpolate = |samples: &[u8], across: Taps, down: Taps| {
+        let sample = |at: usize| f32::from(u16::from_le_bytes([samples[at], if wide { samples[at + 1] } else { 0 }]));
+        let blend = |near: f32, far: f32, weight: f32| near + weight * (far - near);
+        let row = |start: usize| blend(sample(start + across.near), sample(start + across.far), across.weight);
+        blend(row(down.near), row(down.far), down.weight)
+    };
+    let plane = columns.len() * rows.len();
+    for (y, down) in rows.iter().enumerate() {
+        for (x, across) in columns.iter().enumerate() {
+            let rgb = match (across, down) {
+                (Some(across), Some(down)) => {
+                    let stored = [0, 1, 2].map(|c| interpolate(samples[c], across[c], down[c]));
+                    // Whole levels, as an 8-bit resize gives. Adding 1.5 * 2^23 rounds to even with no library call.
+                    to_rgb.map(|weights| (affine(weights, stored).clamp(0.0, 255.0) + 12_582_912.0) - 12_582_912.0)
+                }
+                _ => [PAD_LEVEL; 3],
+            };
+            for (channel, weights) in normalisation.rows.into_iter().enumerate() {
+                if let Some(value) = input.get_mut(channel * plane + y * columns.len() + x) {
+                    *value = affine(weights, rgb);
+                }
+            }
+        }
+    }
+}

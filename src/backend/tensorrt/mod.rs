@@ -1,0 +1,184 @@
+//! The GPU backend: our kernels around a TensorRT engine, as one CUDA graph for each batch size.
+
+pub mod arguments;
+mod conv;
+pub mod engine;
+pub mod kernels;
+mod lane;
+mod library;
+pub mod plan;
+mod sparse;
+pub mod stages;
+mod stem;
+mod stem_plan;
+mod upload;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context as _, Result, ensure};
+pub use kernels::Device;
+pub use library::{Library, shims};
+use parking_lot::Mutex;
+pub use upload::Uploader;
+
+use self::engine::{Context, Engine};
+use self::lane::{Lane, Runner, Workspace};
+use self::plan::Plan;
+use super::{Answer, Backend, Request};
+use crate::cache::Key;
+use crate::model::{Network, Program, Signature};
+
+/// While one lane's results are read and another is filled, the third keeps the GPU busy.
+const LANES: usize = 3;
+const BATCH_SIZES: [usize; 5] = [1, 4, 16, 32, 64];
+/// The most GPU memory that a lane takes for a batch size that nobody asked for.
+const LANE_BYTES: usize = 768 << 20;
+/// About what a lane needs for each input pixel of a model with `SMALL_MODEL_BYTES` of FP32 weights.
+const BYTES_A_PIXEL: f64 = 28.0;
+const SMALL_MODEL_BYTES: f64 = 13e6;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    #[default]
+    Fp16,
+    Fp32,
+}
+
+pub struct TensorRt {
+    device: Device,
+    library: &'static Library,
+    lanes: Vec<Mutex<Lane>>,
+    plan: Arc<Plan>,
+    largest_batch: usize,
+}
+
+impl TensorRt {
+    pub fn new(device: Device, network: Network, precision: Precision, max_batch: Option<usize>) -> Result<Self> {
+        let largest_batch = max_batch.map_or_else(|| affordable_batch(&device, &network, precision), Ok)?;
+        let plan = Arc::new(Plan::new(network, precision, Some(&device))?);
+        let count = std::env::var("X_LANES").map_or(LANES, |v| v.parse().unwrap());
+        let lanes = (0..count).map(|_| Lane::new(&device, plan.clone()).map(Mutex::new)).collect::<Result<_>>()?;
+        Ok(Self { device, library: Library::get()?, lanes, plan, largest_batch })
+    }
+
+    /// The plan of a batch size's engine, built if it is not in the cache, and the names of its outputs.
+    fn engine_plan(&self, batch: usize, cancel: &AtomicBool) -> Result<(bytes::Bytes, Option<Vec<String>>)> {
+        let graph = match &self.plan.network.model.program {
+            Program::Engine(plan) => return Ok((plan.clone(), None)),
+            Program::Onnx { graph, .. } => graph,
+        };
+        let (onnx, names) = self.plan.onnx(batch)?;
+        let plan = self.device.cache.get_or_make(cache_key(&self.device, self.library, "engine", &onnx), || {
+            log::info!("building an engine for {:?} with {}", self.plan.network.input_shape(batch), self.library.name);
+            engine::build(self.library, Some(&self.device.gpu), &onnx, cancel)
+        });
+        let plan = if graph.is_quantised() { plan.with_context(|| self.cannot_quantise()) } else { plan };
+        Ok((plan?.into(), Some(names)))
+    }
+
+    fn cannot_quantise(&self) -> String {
+        format!(
+            "{} cannot build this quantised model; use its FP32 or FP16 export, or another TensorRT",
+            self.library.name
+        )
+    }
+
+    fn runner(&self, engine: &Arc<Engine>, batch: usize, names: Option<&[String]>) -> Result<Runner> {
+        let (network, context) = (&self.plan.network, Context::new(engine, Some(self.plan.network.size))?);
+        let find = |name: &String| context.outputs.iter().position(|port| port.name.as_bytes() == name.as_bytes());
+        let order: Vec<usize> = match names {
+            Some(names) => names.iter().map(find).collect::<Option<_>>().context("the engine lacks an output")?,
+            None => (0..context.outputs.len()).collect(),
+        };
+        let input =
+            self.plan.stem.as_ref().map_or(network.input_shape(batch)[1..].to_vec(), |stem| stem.output_shape.to_vec());
+        network.check_output(&context.input.shape, batch, &input)?;
+        ensure!(
+            order.len() == self.plan.outputs.len() && order.len() == context.outputs.len(),
+            "the engine has other outputs"
+        );
+        for (&port, output) in order.iter().zip(&self.plan.outputs) {
+            network.check_output(&context.outputs[port].shape, batch, &output.engine_shape())?;
+        }
+        Ok(Runner { context, order, scratch_bytes: engine.scratch_bytes()? })
+    }
+}
+
+impl Backend for TensorRt {
+    fn lanes(&self) -> usize {
+        self.lanes.len()
+    }
+
+    fn batch_sizes(&self) -> Vec<usize> {
+        match self.plan.network.model.fixed_batch {
+            Some(batch) => vec![batch],
+            None => {
+                BATCH_SIZES.into_iter().filter(|&size| size < self.largest_batch).chain([self.largest_batch]).collect()
+            }
+        }
+    }
+
+    fn prepare(&self, batch: usize, cancel: &AtomicBool) -> Result<()> {
+        let (plan, names) = self.engine_plan(batch, cancel)?;
+        ensure!(!cancel.load(Ordering::Relaxed), "the build was cancelled");
+        let runners = with_engine(&self.device, &plan, |engine| {
+            self.lanes.iter().map(|_| self.runner(engine, batch, names.as_deref())).collect::<Result<Vec<_>>>()
+        });
+        let quantised = matches!(&self.plan.network.model.program, Program::Onnx { graph, .. } if graph.is_quantised());
+        let runners = if quantised { runners.with_context(|| self.cannot_quantise()) } else { runners };
+        for (lane, runner) in self.lanes.iter().zip(runners?) {
+            let has_room = lane.lock().has_room_for(&runner);
+            let workspace = (!has_room).then(|| Workspace::new(&self.device, &self.plan, &runner)).transpose()?;
+            lane.lock().add(runner, workspace)?;
+        }
+        Ok(())
+    }
+
+    fn run(&self, lane: usize, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
+        self.lanes[lane].lock().run(batch, requests)
+    }
+}
+
+/// The shapes of an engine file.
+pub fn inspect(device: &Device, plan: &[u8], size: Option<[u32; 2]>) -> Result<Signature> {
+    let context = with_engine(device, plan, |engine| Context::new(engine, size)).context(
+        "an engine file runs only on the TensorRT release and the kind of GPU that built it; use the ONNX file instead",
+    )?;
+    Ok(Signature {
+        input: context.input.shape.clone(),
+        outputs: context.outputs.iter().map(|port| port.shape.clone()).collect(),
+    })
+}
+
+/// Opens an engine for `make_contexts`, and keeps the kernels that TensorRT-RTX compiles meanwhile in the cache.
+fn with_engine<T>(device: &Device, plan: &[u8], make_contexts: impl FnOnce(&Arc<Engine>) -> Result<T>) -> Result<T> {
+    let library = Library::get()?;
+    let (engine, key) = (Engine::open(library, &device.gpu, plan)?, cache_key(device, library, "kernels", plan));
+    let loaded = device.cache.get(key).map_or(Ok(false), |kernels| engine.load_kernels(&kernels))?;
+    let contexts = make_contexts(&engine)?;
+    if !loaded && let Some(kernels) = engine.save_kernels()? {
+        device.cache.put(key, &kernels);
+    }
+    Ok(contexts)
+}
+
+fn cache_key(device: &Device, library: &Library, kind: &str, source: &[u8]) -> Key {
+    let gpu = &device.gpu;
+    let machine = format!("{kind} {} {} {} {:?}", library.name, gpu.name, gpu.capability, gpu.driver_version().ok());
+    Key::new(&[machine.as_bytes(), source])
+}
+
+/// The largest of the usual batch sizes that leaves most of the GPU's memory to others.
+fn affordable_batch(device: &Device, network: &Network, precision: Precision) -> Result<usize> {
+    let weights: usize = match &network.model.program {
+        Program::Onnx { graph, .. } => graph.constants.iter().map(|tensor| tensor.raw.len()).sum(),
+        Program::Engine(plan) => plan.len(),
+    };
+    // A model's maps widen with the square root of its weights.
+    let width =
+        (weights as f64 / SMALL_MODEL_BYTES).sqrt().max(1.0) * if precision == Precision::Fp32 { 2.0 } else { 1.0 };
+    let frame_bytes = (f64::from(network.size[0] * network.size[1]) * BYTES_A_PIXEL * width) as usize;
+    let budget = LANE_BYTES.min(device.gpu.memory()?.0 / (4 * LANES));
+    Ok(BATCH_SIZES.into_iter().rfind(|size| size * frame_bytes <= budget).unwrap_or(1))
+}
