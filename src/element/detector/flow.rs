@@ -1,0 +1,378 @@
+//! Keeps a stream's frames and events in order while their results are on the way, and queues them for each output.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gst::prelude::*;
+use gst::{FlowError, FlowSuccess};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::finisher::{Finished, Frame};
+use crate::scheduler::{Outcome, Receiver};
+
+/// Frames that a video output's backlog holds. They are upstream's buffers, which may be few.
+const BACKLOG: usize = 2;
+/// Lines that the JSON backlog holds, and frames that any does while another output needs them to preroll.
+const HARD_BACKLOG: usize = 512;
+/// The most items that wait behind a frame whose result is on the way.
+const MOST_PENDING: usize = 64;
+
+pub type FlowResult = Result<FlowSuccess, FlowError>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Src,
+    Overlay,
+    Json,
+}
+
+/// What passes through the element, with a frame before or after it is finished.
+#[derive(Clone)]
+pub enum Item<F> {
+    Frame(F),
+    Event(gst::Event),
+}
+
+pub type Parcel = Item<(Option<gst::Buffer>, Arc<Finished>)>;
+
+struct Pending {
+    item: Item<Frame>,
+    /// Set while the frame's result is on the way.
+    ticket: Option<u64>,
+}
+
+struct Output {
+    pad: gst::Pad,
+    kind: Kind,
+    backlog: VecDeque<Parcel>,
+    pushing: bool,
+    last_flow: FlowResult,
+}
+
+#[derive(Default)]
+struct State {
+    pending: VecDeque<Pending>,
+    next_ticket: u64,
+    outputs: Vec<Output>,
+    /// The sticky events that have gone to the backlogs, for an output that is requested late.
+    sticky: Vec<gst::Event>,
+    finishing: bool,
+    flushing: bool,
+    failed: bool,
+    ended: bool,
+}
+
+/// What an output's thread does next.
+pub enum Work {
+    Push(Parcel),
+    /// Complete this frame, and give the result to `deliver`.
+    Finish(Frame),
+}
+
+/// The frames whose results are on the way.
+pub struct Load {
+    pub in_flight: usize,
+    pub longest_wait: Duration,
+}
+
+#[derive(Default)]
+pub struct Flow {
+    state: Mutex<State>,
+    /// Wakes the outputs' threads.
+    work: Condvar,
+    /// Wakes the sink pad's thread.
+    room: Condvar,
+}
+
+impl State {
+    fn output(&mut self, pad: &gst::Pad) -> Option<&mut Output> {
+        self.outputs.iter_mut().find(|output| output.pad == *pad)
+    }
+
+    fn in_flight(&self) -> usize {
+        self.pending.iter().filter(|pending| pending.ticket.is_some()).count()
+    }
+
+    fn front_is_ready(&self) -> bool {
+        self.pending.front().is_some_and(|pending| pending.ticket.is_none())
+    }
+
+    fn backlogs_have_room(&self) -> bool {
+        let length = |kind: fn(Kind) -> bool| {
+            self.outputs.iter().filter(|output| kind(output.kind)).map(|output| output.backlog.len()).max()
+        };
+        // An encoder may want dozens of frames before its sink prerolls, while another sink blocks on its first.
+        let is_starved = |output: &Output| {
+            output.backlog.is_empty() && !output.pushing && output.pad.is_linked() && is_prerolling(&output.pad)
+        };
+        length(|_| true) < Some(HARD_BACKLOG)
+            && (length(|kind| kind != Kind::Json) < Some(BACKLOG) || self.outputs.iter().any(is_starved))
+    }
+
+    /// Any failure counts; being unlinked or ended counts only when every output is.
+    fn combined_flow(&self) -> FlowResult {
+        let flows = || self.outputs.iter().map(|output| output.last_flow);
+        let failure = flows().find(|flow| !matches!(flow, Ok(_) | Err(FlowError::NotLinked | FlowError::Eos)));
+        let best =
+            || flows().find(Result::is_ok).or(flows().find(|flow| *flow == Err(FlowError::Eos))).or(flows().next());
+        failure.or_else(best).unwrap_or(Ok(FlowSuccess::Ok))
+    }
+
+    fn refusal(&self) -> Result<(), FlowError> {
+        match (self.flushing, self.failed, self.ended) {
+            (true, ..) => Err(FlowError::Flushing),
+            (_, true, _) => Err(FlowError::Error),
+            (.., true) => Err(FlowError::Eos),
+            _ => Ok(()),
+        }
+    }
+
+    fn broadcast(&mut self, event: gst::Event) {
+        use gst::EventType::{Eos, StreamGroupDone, StreamStart, Tag};
+        if event.is_sticky() {
+            let name = |event: &gst::Event| {
+                event.structure().filter(|_| event.is_sticky_multi()).map(|structure| structure.name().to_owned())
+            };
+            let ends = |earlier: &gst::Event| {
+                event.type_() == StreamStart && matches!(earlier.type_(), Eos | StreamGroupDone | Tag)
+            };
+            self.sticky
+                .retain(|earlier| !ends(earlier) && (earlier.type_(), name(earlier)) != (event.type_(), name(&event)));
+            self.sticky.push(event.clone());
+            self.sticky.sort_by_key(|event| glib::translate::IntoGlib::into_glib(event.type_()));
+        }
+        self.outputs.iter_mut().for_each(|output| output.backlog.push_back(Item::Event(event.clone())));
+    }
+}
+
+/// After a flushing seek only the bins say so: the elements in them stay in PLAYING.
+fn is_prerolling(pad: &gst::Pad) -> bool {
+    let ancestors = std::iter::successors(pad.parent(), |object| object.parent());
+    ancestors
+        .filter_map(|object| object.downcast::<gst::Element>().ok())
+        .any(|element| element.current_state() != gst::State::Playing)
+}
+
+/// Whether an event still holds after a flush.
+fn outlasts_flush(event: &gst::Event) -> bool {
+    event.is_sticky()
+        && !matches!(event.type_(), gst::EventType::Segment | gst::EventType::Eos | gst::EventType::StreamGroupDone)
+}
+
+/// The sink pad's side.
+impl Flow {
+    /// Waits until another frame may come in. With `depth` frames here, only one that is skipped may.
+    pub fn admit(&self, depth: usize, may_skip: bool) -> Result<Load, FlowError> {
+        let mut state = self.state.lock();
+        self.room.wait_while(&mut state, |state| {
+            let stalled = state.pending.len() >= if state.front_is_ready() { depth } else { MOST_PENDING };
+            state.refusal().is_ok() && (stalled || (!may_skip && state.in_flight() >= depth))
+        });
+        state.refusal()?;
+        if let Err(flow) = state.combined_flow() {
+            // Upstream knows now. If it goes on, each output is tried again.
+            state.outputs.iter_mut().for_each(|output| output.last_flow = Ok(FlowSuccess::Ok));
+            return Err(flow);
+        }
+        let oldest = state.pending.iter().find_map(|pending| match &pending.item {
+            Item::Frame(frame) if pending.ticket.is_some() => Some(frame.arrived),
+            _ => None,
+        });
+        Ok(Load {
+            in_flight: state.in_flight(),
+            longest_wait: oldest.as_ref().map_or(Duration::ZERO, Instant::elapsed),
+        })
+    }
+
+    /// Queues a frame. With `awaits_result`, it and all behind it stay until the ticket's outcome is received.
+    pub fn push_frame(&self, frame: Frame, awaits_result: bool) -> u64 {
+        let mut state = self.state.lock();
+        state.next_ticket += 1;
+        let ticket = state.next_ticket;
+        self.enqueue(state, Pending { item: Item::Frame(frame), ticket: awaits_result.then_some(ticket) });
+        ticket
+    }
+
+    pub fn push_event(&self, event: gst::Event) -> bool {
+        let mut state = self.state.lock();
+        self.room.wait_while(&mut state, |state| !state.flushing && state.pending.len() >= 2 * MOST_PENDING);
+        let accepted = !state.flushing;
+        match event.type_() {
+            gst::EventType::Eos => state.ended = true,
+            gst::EventType::StreamStart => state.ended = false,
+            _ => {}
+        }
+        // What comes in during a flush is sorted out with the rest when it stops.
+        self.enqueue(state, Pending { item: Item::Event(event), ticket: None });
+        accepted
+    }
+
+    fn enqueue(&self, mut state: MutexGuard<State>, pending: Pending) {
+        state.pending.push_back(pending);
+        if state.pending.len() == 1 && state.front_is_ready() {
+            drop(state);
+            self.work.notify_one();
+        }
+    }
+
+    /// Waits until everything has left by the `src` pad, so that a query can follow it. False if flushing.
+    pub fn drain(&self) -> bool {
+        let mut state = self.state.lock();
+        self.room.wait_while(&mut state, |state| {
+            let is_busy = |output: &Output| output.kind == Kind::Src && (output.pushing || !output.backlog.is_empty());
+            !state.flushing && (!state.pending.is_empty() || state.finishing || state.outputs.iter().any(is_busy))
+        });
+        !state.flushing
+    }
+
+    /// Waits until no result is on the way, or for a flush.
+    pub fn await_results(&self) {
+        self.room.wait_while(&mut self.state.lock(), |state| !state.flushing && state.in_flight() > 0);
+    }
+
+    pub fn start_flush(&self) {
+        self.state.lock().flushing = true;
+        self.room.notify_all();
+    }
+
+    /// Waits for the outputs' threads to rest, and drops all that a flush ends. The flow stays shut until `resume`.
+    pub fn discard(&self) {
+        let mut state = self.state.lock();
+        state.flushing = true;
+        self.room.wait_while(&mut state, |state| state.finishing || state.outputs.iter().any(|output| output.pushing));
+        fn keep<F>(item: &Item<F>) -> bool {
+            matches!(item, Item::Event(event) if outlasts_flush(event))
+        }
+        state.pending.retain(|pending| keep(&pending.item));
+        state.sticky.retain(outlasts_flush);
+        for output in &mut state.outputs {
+            output.backlog.retain(keep);
+            output.last_flow = Ok(FlowSuccess::Ok);
+        }
+        (state.failed, state.ended) = (false, false);
+    }
+
+    pub fn resume(&self) {
+        self.state.lock().flushing = false;
+        self.work.notify_all();
+    }
+}
+
+/// The outputs' side.
+impl Flow {
+    pub fn open(&self, pad: &gst::Pad, kind: Kind) {
+        let mut state = self.state.lock();
+        let backlog = state.sticky.iter().cloned().map(Item::Event).collect();
+        state.outputs.push(Output { pad: pad.clone(), kind, backlog, pushing: false, last_flow: Ok(FlowSuccess::Ok) });
+    }
+
+    /// Ends an output's thread, as soon as it is back from any push.
+    pub fn close(&self, pad: &gst::Pad) {
+        self.state.lock().outputs.retain(|output| output.pad != *pad);
+        self.work.notify_all();
+        self.room.notify_all();
+    }
+
+    /// Waits for something for this output's thread to do; `None` once it is closed.
+    pub fn next(&self, pad: &gst::Pad) -> Option<Work> {
+        let mut state = self.state.lock();
+        loop {
+            let flushing = state.flushing;
+            let output = state.output(pad)?;
+            if let Some(parcel) = (!flushing).then(|| output.backlog.pop_front()).flatten() {
+                output.pushing = true;
+                // While this thread pushes, another may finish the next frame.
+                if state.front_is_ready() && state.outputs.len() > 1 {
+                    self.work.notify_one();
+                }
+                return Some(Work::Push(parcel));
+            }
+            if flushing || state.finishing || !state.front_is_ready() || !state.backlogs_have_room() {
+                self.work.wait(&mut state);
+                continue;
+            }
+            match state.pending.pop_front()?.item {
+                Item::Frame(_) if state.failed => {}
+                Item::Frame(frame) => {
+                    state.finishing = true;
+                    drop(state);
+                    self.room.notify_all();
+                    return Some(Work::Finish(frame));
+                }
+                Item::Event(event) => state.broadcast(event),
+            }
+            self.work.notify_all();
+            self.room.notify_all();
+        }
+    }
+
+    /// Ends a `Work::Finish`. With no result the stream has failed, and no later frame leaves.
+    pub fn deliver(&self, finished: Option<(gst::Buffer, Finished)>) {
+        let mut state = self.state.lock();
+        state.finishing = false;
+        match finished {
+            Some((buffer, finished)) => {
+                let finished = Arc::new(finished);
+                for output in &mut state.outputs {
+                    output.backlog.push_back(Item::Frame((
+                        (output.kind != Kind::Json).then(|| buffer.clone()),
+                        finished.clone(),
+                    )));
+                }
+            }
+            None => state.failed = true,
+        }
+        drop(state);
+        self.work.notify_all();
+        self.room.notify_all();
+    }
+
+    /// Ends a `Work::Push` of a frame.
+    pub fn pushed(&self, pad: &gst::Pad, flow: FlowResult) {
+        if let Some(output) = self.state.lock().output(pad) {
+            (output.pushing, output.last_flow) = (false, flow);
+        }
+        self.room.notify_all();
+    }
+
+    /// Ends a `Work::Push` of an event. One that a flush swallowed is tried again after it.
+    pub fn pushed_event(&self, pad: &gst::Pad, event: gst::Event, accepted: bool) {
+        let mut state = self.state.lock();
+        let swallowed = !accepted && state.flushing;
+        if let Some(output) = state.output(pad) {
+            output.pushing = false;
+            if swallowed {
+                output.backlog.push_front(Item::Event(event));
+            }
+        }
+        self.room.notify_all();
+    }
+
+    /// The failure that upstream has not heard of, since it has sent its last frame. It is given only once.
+    pub fn take_unreported_failure(&self) -> Option<FlowError> {
+        let mut state = self.state.lock();
+        let failure = state
+            .combined_flow()
+            .err()
+            .filter(|flow| !state.failed && !matches!(flow, FlowError::Eos | FlowError::Flushing));
+        state.failed |= failure.is_some();
+        failure
+    }
+}
+
+impl Receiver for Flow {
+    fn receive(&self, ticket: u64, outcome: Outcome) {
+        let mut state = self.state.lock();
+        // A frame that was flushed meanwhile is gone.
+        let Some(position) = state.pending.iter().position(|pending| pending.ticket == Some(ticket)) else { return };
+        if let Pending { item: Item::Frame(frame), ticket } = &mut state.pending[position] {
+            (frame.outcome, *ticket) = (Some(outcome), None);
+        }
+        drop(state);
+        // Room is made, and the sink pad woken, as the frames leave.
+        if position == 0 {
+            self.work.notify_one();
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! The sink pad's work: follows the stream's events, and submits each frame to its detector.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use gst_video::{VideoInfo, VideoOrientationMethod};
+
+use super::finisher::{Format, Frame};
+use super::flow::{Flow, FlowResult};
+use super::session::Setup;
+use super::settings::{self, Overload, Settings};
+use crate::backend::tensorrt::Uploader;
+use crate::backend::{Filter, Pixels, Request};
+use crate::element::mapping::{Mapping, Space};
+use crate::element::picture::Picture;
+use crate::element::{cuda, post_error};
+use crate::letterbox::Letterbox;
+use crate::model::head::Task;
+use crate::orientation::Orientation;
+use crate::publish::json::Times;
+use crate::scheduler::{Detector, Job, Receiver, Target};
+use crate::track;
+
+/// With `overload=skip`, frames are skipped while an earlier one has waited this long, or the `latency` property's time.
+const SKIP_AFTER: Duration = Duration::from_millis(50);
+/// Each uploaded frame takes GPU memory, and the copies limit the speed before the batch size does.
+const UPLOAD_DEPTH: usize = 6;
+/// Detectors that a stream keeps for when its frames change back to an earlier shape.
+const KEPT_DETECTORS: usize = 8;
+
+/// Why a frame did not go in.
+enum Refusal {
+    Flow(gst::FlowError),
+    Failure(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failure(error)
+    }
+}
+
+pub struct Intake {
+    setup: Setup,
+    flow: Arc<Flow>,
+    /// The GPU that the settings fix, and whether there is a tracker, as they were at the start.
+    device: Option<u32>,
+    tracks: bool,
+    format: Option<Arc<Format>>,
+    segment: Option<gst::FormattedSegment<gst::ClockTime>>,
+    tagged_direction: VideoOrientationMethod,
+    is_first: bool,
+    /// Frames since the last that was inferred; `None` if the next must be.
+    since_inferred: Option<u32>,
+    filter: Option<(Arc<Settings>, Filter)>,
+    /// The latest first, each with its input size.
+    detectors: Vec<([u32; 2], Arc<Detector>)>,
+    frames_context: Option<cuda::Context>,
+    uploader: Option<Uploader>,
+}
+
+impl Intake {
+    pub fn new(setup: Setup, settings: &Settings, flow: Arc<Flow>) -> Self {
+        Self {
+            setup,
+            flow,
+            device: settings.device(),
+            tracks: settings.tracker != settings::Tracker::None,
+            format: None,
+            segment: None,
+            tagged_direction: VideoOrientationMethod::Identity,
+            is_first: true,
+            since_inferred: None,
+            filter: None,
+            detectors: Vec::new(),
+            frames_context: None,
+            uploader: None,
+        }
+    }
+
+    /// The network's input for the latest frame.
+    pub fn input_size(&self) -> [u32; 2] {
+        self.detectors.first().map_or([0; 2], |(size, _)| *size)
+    }
+
+    /// Notes what a serialized event says about the frames after it. False for caps that cannot be read.
+    pub fn observe(&mut self, event: &gst::Event) -> bool {
+        match event.view() {
+            gst::EventView::Caps(caps) => {
+                let format = VideoInfo::from_caps(caps.caps()).map(|info| Format { caps: caps.caps_owned(), info });
+                self.format = format.ok().map(Arc::new);
+                return self.format.is_some();
+            }
+            gst::EventView::Segment(segment) => self.segment = segment.segment().downcast_ref().cloned(),
+            gst::EventView::Tag(tags) => {
+                self.tagged_direction = direction_in(tags.tag()).unwrap_or(self.tagged_direction)
+            }
+            gst::EventView::StreamStart(_) => {
+                (self.tagged_direction, self.is_first, self.since_inferred) =
+                    (VideoOrientationMethod::Identity, true, None);
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// Takes back the frames that have not started, for a flush or a stop.
+    pub fn withdraw(&mut self) {
+        let receiver: Arc<dyn Receiver> = self.flow.clone();
+        self.detectors.iter().for_each(|(_, detector)| detector.withdraw(&receiver));
+        (self.segment, self.is_first, self.since_inferred) = (None, true, None);
+    }
+
+    pub fn take(
+        &mut self,
+        element: &gst::Element,
+        buffer: gst::Buffer,
+        settings: Arc<Settings>,
+        is_live: bool,
+    ) -> FlowResult {
+        match self.submit(buffer, settings, is_live) {
+            Ok(()) => Ok(gst::FlowSuccess::Ok),
+            Err(Refusal::Flow(flow)) => Err(flow),
+            Err(Refusal::Failure(error)) => Err(post_error(element, gst::StreamError::Failed, &error)),
+        }
+    }
+
+    fn submit(&mut self, buffer: gst::Buffer, settings: Arc<Settings>, is_live: bool) -> Result<(), Refusal> {
+        let format = self.format.clone().ok_or(Refusal::Flow(gst::FlowError::NotNegotiated))?;
+        let picture = Picture::of(&buffer, &format.info)?;
+        let (region, orientation) = (picture.region, self.orientation(&settings)?);
+        let space = self.follow_frames(&buffer)?;
+        let size = self.setup.shapes.choose(orientation.swap([region.width, region.height]));
+        self.choose_detector(size);
+
+        let detector = &self.detectors[0].1;
+        let on_gpu = matches!(self.setup.target, Target::Gpu { .. });
+        let depth = if on_gpu && space == Space::Host { detector.depth().min(UPLOAD_DEPTH) } else { detector.depth() };
+        let may_skip = settings.overload == Overload::Skip || (settings.overload == Overload::Auto && is_live);
+        let load = self.flow.admit(depth, may_skip).map_err(Refusal::Flow)?;
+        let (arrived, is_ready) = (Instant::now(), detector.is_ready().map_err(|failure| anyhow!("{failure:#}"))?);
+        let patience = if settings.latency == 0 { SKIP_AFTER } else { Duration::from_nanos(settings.latency) };
+        // The CPU backend is ready within moments, so its first frame waits for it.
+        let is_behind = load.in_flight >= depth || load.longest_wait > patience || (on_gpu && !is_ready);
+        let is_due = self.since_inferred.is_none_or(|frames| frames + 1 >= settings.inference_interval);
+        let infers = is_due && !(may_skip && is_behind);
+        self.since_inferred = if infers { Some(0) } else { self.since_inferred.map(|frames| frames.saturating_add(1)) };
+
+        let request = infers.then(|| self.request(&buffer, &picture, space, orientation, &settings)).transpose()?;
+        let times = Times {
+            pts: buffer.pts(),
+            running_time: self.segment.as_ref().and_then(|segment| segment.to_running_time(buffer.pts())),
+        };
+        let is_first = std::mem::take(&mut self.is_first);
+        let frame = Frame {
+            buffer,
+            format,
+            settings,
+            times,
+            orientation,
+            region,
+            is_first,
+            arrived,
+            waited_for_build: !is_ready,
+            outcome: None,
+        };
+        let ticket = self.flow.push_frame(frame, infers);
+        if let Some(request) = request {
+            self.detectors[0].1.submit(Job { request, receiver: self.flow.clone(), ticket });
+        }
+        Ok(())
+    }
+
+    fn orientation(&self, settings: &Settings) -> Result<Orientation> {
+        use VideoOrientationMethod as Method;
+        let direction =
+            if settings.video_direction == Method::Auto { self.tagged_direction } else { settings.video_direction };
+        let (transposed, mirror_x, mirror_y) = match direction {
+            Method::Identity => (false, false, false),
+            Method::_90r => (true, false, true),
+            Method::_180 => (false, true, true),
+            Method::_90l => (true, true, false),
+            Method::Horiz => (false, true, false),
+            Method::Vert => (false, false, true),
+            Method::UlLr => (true, false, false),
+            Method::UrLl => (true, true, true),
+            _ => bail!("video-direction=custom is not supported; choose auto or one of the turns and flips"),
+        };
+        Ok(Orientation { transposed, mirror_x, mirror_y })
+    }
+
+    /// Moves to the CUDA context that a frame is in, where the settings allow. Says where the frame is to be read.
+    fn follow_frames(&mut self, buffer: &gst::Buffer) -> Result<Space> {
+        let Target::Gpu { device, .. } = &self.setup.target else { return Ok(Space::Host) };
+        let context = cuda::Context::of_buffer(buffer, &mut self.frames_context)?;
+        let Some(context) = context.filter(|context| self.device.is_none_or(|device| device == context.gpu.ordinal))
+        else {
+            return Ok(Space::Host);
+        };
+        if !Arc::ptr_eq(&context.gpu, &device.gpu) {
+            let gpu = context.gpu.clone();
+            self.retire_detectors(0);
+            if let Target::Gpu { device, .. } = &mut self.setup.target {
+                device.gpu = gpu;
+            }
+        }
+        Ok(Space::Device)
+    }
+
+    fn choose_detector(&mut self, size: [u32; 2]) {
+        match self.detectors.iter().position(|(known, _)| *known == size) {
+            Some(position) => self.detectors[..=position].rotate_right(1),
+            None => {
+                self.retire_detectors(KEPT_DETECTORS - 1);
+                self.detectors.insert(0, (size, Detector::shared(&self.setup.model, size, &self.setup.target)));
+            }
+        }
+    }
+
+    /// Lets go of all but the latest detectors, once they have answered.
+    fn retire_detectors(&mut self, kept: usize) {
+        if self.detectors.len() > kept {
+            self.flow.await_results();
+            let receiver: Arc<dyn Receiver> = self.flow.clone();
+            self.detectors.drain(kept..).for_each(|(_, detector)| detector.withdraw(&receiver));
+        }
+    }
+
+    fn request(
+        &mut self,
+        buffer: &gst::Buffer,
+        picture: &Picture,
+        space: Space,
+        orientation: Orientation,
+        settings: &Arc<Settings>,
+    ) -> Result<Request> {
+        let mapping = Mapping::read(buffer, picture, space)?;
+        let pixels: Box<dyn Pixels> = match &self.setup.target {
+            Target::Gpu { device, .. } if space == Space::Host => {
+                let uploader = self.uploader.take().filter(|uploader| Arc::ptr_eq(uploader.gpu(), &device.gpu));
+                let uploader = self.uploader.insert(uploader.map_or_else(|| Uploader::new(&device.gpu), Ok)?);
+                Box::new(uploader.upload(mapping.host()?, &picture.layout).context("cannot upload a frame")?)
+            }
+            _ => Box::new(mapping),
+        };
+        let (model, layout) = (&self.setup.model, picture.layout.cropped(picture.region));
+        let place = if model.task == Task::Classify { Letterbox::fill } else { Letterbox::fit };
+        let letterbox = place([layout.width, layout.height], orientation, self.input_size());
+        let (names, normalisation) = (model.names.clone(), self.setup.normalisation);
+        Ok(Request { pixels, layout, letterbox, normalisation, filter: self.filter(settings)?, names })
+    }
+
+    /// The filter for these settings, worked out again only when they have changed.
+    fn filter(&mut self, settings: &Arc<Settings>) -> Result<Filter> {
+        if let Some((_, filter)) = self.filter.as_ref().filter(|(known, _)| Arc::ptr_eq(known, settings)) {
+            return Ok(filter.clone());
+        }
+        let (model, confidence) = (&self.setup.model, settings.conf_threshold as f32);
+        let filter = match model.task {
+            Task::Classify => Filter::best_five(model.names.len()),
+            _ => Filter {
+                conf_threshold: if self.tracks { track::detection_threshold(confidence) } else { confidence },
+                iou_threshold: settings.iou_threshold as f32,
+                max_detections: settings.max_detections as usize,
+                agnostic: settings.agnostic_nms,
+                classes: settings.class_set(model)?,
+            },
+        };
+        self.filter = Some((settings.clone(), filter.clone()));
+        Ok(filter)
+    }
+}
+
+fn direction_in(tags: &gst::TagListRef) -> Option<VideoOrientationMethod> {
+    use VideoOrientationMethod as Method;
+    Some(match tags.get::<gst::tags::ImageOrientation>()?.get() {
+        "rotate-0" => Method::Identity,
+        "rotate-90" => Method::_90r,
+        "rotate-180" => Method::_180,
+        "rotate-270" => Method::_90l,
+        "flip-rotate-0" => Method::Horiz,
+        "flip-rotate-90" => Method::UrLl,
+        "flip-rotate-180" => Method::Vert,
+        "flip-rotate-270" => Method::UlLr,
+        _ => return None,
+    })
+}

@@ -1,0 +1,61 @@
+//! `Yolov8TrtMeta`: the complete result, on the buffer.
+//!
+//! It is a `GstCustomMeta` that is found by name, so a program that links this crate reads what the plugin wrote.
+
+use anyhow::{Context, Result, bail, ensure};
+use gst::meta::CustomMeta;
+
+use crate::detection::FrameResult;
+use crate::frame::MAX_SIDE;
+
+pub const NAME: &str = "Yolov8TrtMeta";
+/// The first byte. Version 1 is followed by a `FrameResult` in postcard's wire format.
+const VERSION: u8 = 1;
+
+pub(crate) fn register() {
+    if !CustomMeta::is_registered(NAME) {
+        // With any other tag, converters and scalers would drop it.
+        CustomMeta::register(NAME, &["video"]);
+    }
+}
+
+pub fn to_bytes(result: &FrameResult) -> Result<Vec<u8>> {
+    let spans = result.detections.iter().filter_map(|each| each.mask.as_ref()).map(|mask| size_of_val(&mask.spans[..]));
+    let mut bytes = Vec::with_capacity(64 + result.detections.len() * 64 + spans.sum::<usize>());
+    bytes.push(VERSION);
+    Ok(postcard::to_io(result, bytes)?)
+}
+
+/// Reads the meta's `data`, as written by this or any earlier release.
+pub fn from_bytes(bytes: &[u8]) -> Result<FrameResult> {
+    let (result, rest): (FrameResult, _) = match bytes {
+        [VERSION, body @ ..] => postcard::take_from_bytes(body).context("the result's bytes are damaged")?,
+        [version, ..] => bail!("the result has format version {version}; upgrade yolov8trt to read it"),
+        [] => bail!("the result's bytes are empty"),
+    };
+    let sized = [result.width, result.height].iter().all(|side| (1..=MAX_SIDE).contains(side));
+    ensure!(rest.is_empty() && sized, "the result's bytes are damaged");
+    Ok(result)
+}
+
+pub fn attach(buffer: &mut gst::BufferRef, result: &FrameResult) -> Result<()> {
+    let data = glib::Bytes::from_owned(to_bytes(result)?);
+    let mut meta = CustomMeta::add(buffer, NAME)?;
+    let fields = meta.mut_structure();
+    fields.set(glib::gstr!("producer"), &*result.stream);
+    fields.set(glib::gstr!("width"), result.width);
+    fields.set(glib::gstr!("height"), result.height);
+    fields.set(glib::gstr!("data"), data);
+    Ok(())
+}
+
+/// The results on a buffer, one for each detector that it passed, in that order.
+///
+/// Each is in the pixels of the frame that its detector saw. After a scaler, call [`FrameResult::rescale`].
+pub fn results(buffer: &gst::BufferRef) -> Result<Vec<FrameResult>> {
+    let read = |meta: gst::MetaRef<gst::Meta>| {
+        let meta = meta.try_as_custom_meta().filter(|meta| meta.has_name(NAME))?;
+        Some(meta.structure().get::<glib::Bytes>("data").map_err(Into::into).and_then(|data| from_bytes(&data)))
+    };
+    buffer.iter_meta::<gst::Meta>().filter_map(read).collect()
+}
