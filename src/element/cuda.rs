@@ -76,7 +76,7 @@ pub(super) fn wait_for_writer(buffer: &gst::BufferRef) {
 
 /// A `GstCudaContext`.
 #[derive(Clone)]
-pub(super) struct Context {
+pub struct Context {
     api: &'static Api,
     object: gst::Object,
     pub gpu: Arc<Gpu>,

@@ -3,9 +3,9 @@
 mod annotator;
 pub mod cuda;
 pub mod detector;
-mod mapping;
+pub mod mapping;
 mod overlay;
-mod picture;
+pub mod picture;
 mod properties;
 
 use glib::object::ObjectSubclassIs;

@@ -6,7 +6,7 @@ use gst_video::{VideoColorRange, VideoFormat, VideoInfo};
 use super::cuda;
 use crate::frame::{Colour, Component, FrameLayout, MAX_SIDE, Rect};
 
-const FORMATS: [VideoFormat; 22] = {
+pub const FORMATS: [VideoFormat; 22] = {
     use VideoFormat::*;
     [
         Nv12, I420, Y42b, Y444, P01010le, P012Le, I42010le, Y44416le, Yuy2, Uyvy, Rgbx, Bgrx, Xrgb, Xbgr, Rgba, Bgra,

@@ -48,19 +48,7 @@ pub fn file([width, height]: [usize; 2]) -> File {
         .collect();
     let logits = net.conv(&features, [3, 5, 1, 1], &weights, &[-17.0; 3], &[]);
 
-    let grid = [width / STRIDE, height / STRIDE];
-    net.decode(&distances, &logits, grid);
-    net.graph.inputs = vec![Port::with_shape("images", FLOAT, &[1, 3, height, width])];
-    net.graph.outputs = vec![Port::with_shape("output0", FLOAT, &[1, 4 + NAMES.len(), grid[0] * grid[1]])];
-    net.graph.name = "colours".into();
-    let metadata = [("task", "detect".into()), ("stride", "32".into()), ("names", format!("{NAMES:?}"))];
-    File {
-        ir_version: 8,
-        graph: Some(net.graph),
-        opsets: vec![Opset { domain: String::new(), version: 17 }],
-        metadata: metadata.map(|(key, value)| Entry { key: key.into(), value }).into(),
-        functions: Vec::new(),
-    }
+    net.finish(&distances, &logits, &NAMES, [width, height])
 }
 
 /// Adds nodes to a graph. Each method returns the name of the tensor that it made.
@@ -154,8 +142,25 @@ impl Builder {
         self.op("Div", &[&beyond, &sizes])
     }
 
+    /// The file of a network that starts from `images`, and ends in these maps with a stride of 8.
+    pub fn finish(mut self, distances: &str, logits: &str, names: &[&str], [width, height]: [usize; 2]) -> File {
+        self.decode(distances, logits, names.len(), [width / STRIDE, height / STRIDE]);
+        self.graph.inputs = vec![Port::with_shape("images", FLOAT, &[1, 3, height, width])];
+        self.graph.outputs =
+            vec![Port::with_shape("output0", FLOAT, &[1, 4 + names.len(), width * height / (STRIDE * STRIDE)])];
+        self.graph.name = "colours".into();
+        let metadata = [("task", "detect".into()), ("stride", "32".into()), ("names", format!("{names:?}"))];
+        File {
+            ir_version: 8,
+            graph: Some(self.graph),
+            opsets: vec![Opset { domain: String::new(), version: 17 }],
+            metadata: metadata.map(|(key, value)| Entry { key: key.into(), value }).into(),
+            functions: Vec::new(),
+        }
+    }
+
     /// The table of centres, sizes and scores that a YOLOv8 export ends with.
-    fn decode(&mut self, distances: &str, logits: &str, [width, height]: [usize; 2]) {
+    fn decode(&mut self, distances: &str, logits: &str, classes: usize, [width, height]: [usize; 2]) {
         let anchors = width * height;
         let (half, whole) = (STRIDE as f32 / 2.0, STRIDE as f32);
         let mixing = [-half, 0.0, half, 0.0, 0.0, -half, 0.0, half, whole, 0.0, whole, 0.0, 0.0, whole, 0.0, whole];
@@ -165,7 +170,7 @@ impl Builder {
         let mixing = self.constant(&[4, 4], &mixing);
         let centres = self.constant(&[1, 4, anchors], &(0..4 * anchors).map(centre).collect::<Vec<_>>());
         let (distances, logits) =
-            (self.reshape(distances, &[1, 4, -1]), self.reshape(logits, &[1, NAMES.len() as i64, -1]));
+            (self.reshape(distances, &[1, 4, -1]), self.reshape(logits, &[1, classes as i64, -1]));
         let offsets = self.op("MatMul", &[&mixing, &distances]);
         let (boxes, scores) = (self.op("Add", &[&offsets, &centres]), self.op("Sigmoid", &[&logits]));
         self.graph.nodes.push(Node::new("Concat", &[&boxes, &scores], "output0").with_int("axis", 1));

@@ -76,8 +76,8 @@ impl ModelFile {
 
 /// The metadata and the plan of an engine file, which may begin with Ultralytics' length and JSON.
 fn split_engine(bytes: &Bytes) -> Result<Option<(Metadata, Bytes)>> {
-    let is_plan = |bytes: &[u8]| [b"ftrt", b"ptrt", b"rtxe"].iter().any(|magic| bytes.starts_with(*magic));
-    if is_plan(bytes) {
+    // The first letter differs between TensorRT's kinds of plan.
+    if bytes.get(1..4) == Some(b"trt") {
         return Ok(Some((Metadata::default(), bytes.clone())));
     }
     let prefix = bytes.split_first_chunk().and_then(|(length, rest)| rest.get(..u32::from_le_bytes(*length) as usize));

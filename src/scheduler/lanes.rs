@@ -1,6 +1,6 @@
 //! A detector's queue and the threads that work on it.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -14,6 +14,9 @@ use super::batching::Batching;
 use super::{Failure, Job, Outcome, Receiver, background};
 use crate::backend::Backend;
 
+/// A stream counts as active until this many frames have come from others.
+const WINDOW_FRAMES: usize = 1024;
+
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Job>,
@@ -22,6 +25,10 @@ struct State {
     lanes: Vec<JoinHandle<()>>,
     builder: Option<JoinHandle<()>>,
     is_building: bool,
+    /// The streams that sent the frames of the last window, and those of this one so far with their number.
+    earlier_streams: usize,
+    streams: HashSet<usize>,
+    window_frames: usize,
 }
 
 #[derive(Default)]
@@ -31,6 +38,8 @@ pub struct Shared {
     closed: AtomicBool,
     /// Frames that the lanes hold at their fullest, and one batch more; 0 until they run, and after a failure.
     capacity: AtomicUsize,
+    /// Streams that have sent frames lately. A silent one takes no share of the capacity.
+    active_streams: AtomicUsize,
 }
 
 /// Runs `work`, and turns a panic into an error that reaches the pipelines.
@@ -162,7 +171,12 @@ impl Shared {
         waiting.into_iter().for_each(|job| self.submit(job));
     }
 
-    pub fn capacity(&self) -> usize {
+    /// Each active stream's share of the capacity.
+    pub fn share(&self) -> usize {
+        self.capacity() / self.active_streams.load(Ordering::Relaxed).max(1)
+    }
+
+    fn capacity(&self) -> usize {
         self.capacity.load(Ordering::Acquire)
     }
 
@@ -177,6 +191,12 @@ impl Shared {
             return job
                 .receiver
                 .receive(job.ticket, Outcome { answer: Err(failure), batch: 0, finished: Instant::now() });
+        }
+        state.streams.insert(Arc::as_ptr(&job.receiver).addr());
+        self.active_streams.store(state.earlier_streams.max(state.streams.len()), Ordering::Relaxed);
+        state.window_frames += 1;
+        if state.window_frames >= WINDOW_FRAMES {
+            (state.earlier_streams, state.window_frames) = (state.streams.drain().count(), 0);
         }
         state.waiting.push_back(job);
         drop(state);

@@ -102,8 +102,8 @@ impl Detector {
     }
 
     /// How many frames each stream should have in flight so that together they keep every lane full.
-    pub fn depth(self: &Arc<Self>) -> usize {
-        (self.0.capacity() / Arc::strong_count(self)).clamp(3, 32)
+    pub fn depth(&self) -> usize {
+        self.0.share().clamp(3, 32)
     }
 
     /// Queues a frame. Its receiver gets exactly one outcome, unless it withdraws first.

@@ -48,6 +48,20 @@ pub fn build(library: &Library, gpu: Option<&Gpu>, onnx: &[u8], cancel: &AtomicB
     })
 }
 
+fn open(library: &Library, plan: &[u8]) -> Result<usize> {
+    attempt("load the engine", || {
+        // SAFETY: the plan outlives the call, and TensorRT copies what it keeps.
+        let handle = unsafe { (library.shim.open_engine)(&library.factories, plan.as_ptr(), plan.len()) };
+        (!handle.is_null()).then_some(handle as usize)
+    })
+}
+
+/// Whether TensorRT loads a plan in the current CUDA context. With no GPU, this is as far as a runtime goes.
+pub fn check_plan(library: &Library, plan: &[u8]) -> Result<()> {
+    // SAFETY: the engine was just opened, and has no context.
+    open(library, plan).map(|handle| unsafe { (library.shim.close_engine)(handle as Handle) })
+}
+
 pub struct Engine {
     library: &'static Library,
     gpu: Arc<Gpu>,
@@ -58,11 +72,7 @@ pub struct Engine {
 impl Engine {
     pub fn open(library: &'static Library, gpu: &Arc<Gpu>, plan: &[u8]) -> Result<Arc<Self>> {
         let _current = gpu.enter()?;
-        let handle = attempt("load the engine", || {
-            // SAFETY: the plan outlives the call, and TensorRT copies what it keeps.
-            let handle = unsafe { (library.shim.open_engine)(&library.factories, plan.as_ptr(), plan.len()) };
-            (!handle.is_null()).then_some(handle as usize)
-        })?;
+        let handle = open(library, plan)?;
         Ok(Arc::new(Self { library, gpu: gpu.clone(), handle: Mutex::new(handle) }))
     }
 

@@ -152,7 +152,11 @@ pub fn inspect(device: &Device, plan: &[u8], size: Option<[u32; 2]>) -> Result<S
 }
 
 /// Opens an engine for `make_contexts`, and keeps the kernels that TensorRT-RTX compiles meanwhile in the cache.
-fn with_engine<T>(device: &Device, plan: &[u8], make_contexts: impl FnOnce(&Arc<Engine>) -> Result<T>) -> Result<T> {
+pub fn with_engine<T>(
+    device: &Device,
+    plan: &[u8],
+    make_contexts: impl FnOnce(&Arc<Engine>) -> Result<T>,
+) -> Result<T> {
     let library = Library::get()?;
     let (engine, key) = (Engine::open(library, &device.gpu, plan)?, cache_key(device, library, "kernels", plan));
     let loaded = device.cache.get(key).map_or(Ok(false), |kernels| engine.load_kernels(&kernels))?;

@@ -1,0 +1,126 @@
+//! Single stages on one frame: GPU time from a graph of many launches, so that no launch or wait counts.
+
+use anyhow::Result;
+use gstyolov8trt::backend::tensorrt::arguments::Tensor;
+use gstyolov8trt::backend::tensorrt::stages::{Packing, Stages};
+use gstyolov8trt::backend::{Request, cpu};
+use gstyolov8trt::draw::{Painter, Style};
+use gstyolov8trt::element::mapping::{Mapping, Space};
+use gstyolov8trt::element::picture::Picture;
+use gstyolov8trt::gpu::{DeviceBuffer, Stream, Wait};
+use gstyolov8trt::model::Network;
+use gstyolov8trt::model::head::View;
+use gstyolov8trt::model::interpreter::Interpreter;
+use gstyolov8trt::{Detection, FrameResult};
+use half::f16;
+
+use crate::bare::{RECT, median_seconds, network, request};
+use crate::load::{CUDA_NV12, Frames};
+use crate::{Inputs, device, row};
+
+fn microseconds(stream: &Stream, queue: impl Fn() -> Result<()>) -> Result<String> {
+    const LAUNCHES: usize = 50;
+    let graph = stream.record(|| (0..LAUNCHES).try_for_each(|_| queue()))?;
+    // SAFETY: the caller's closure borrows what the graph reaches.
+    let seconds = median_seconds(9, || unsafe { stream.replay(&graph) }.and_then(|()| stream.wait(Wait::Spin)))?;
+    Ok(format!("{:.1} µs", seconds * 1e6 / LAUNCHES as f64))
+}
+
+pub fn all(inputs: &Inputs) -> Result<()> {
+    let (device, model) = (device()?, inputs.model("yolov8n"));
+    let (stream, rect, square) = (Stream::new(&device.gpu)?, network(&model, RECT)?, network(&model, [640; 2])?);
+    let mut stages = Stages::new(&device, &stream, &square.head, 1)?;
+    let large = Frames::read(
+        &inputs.clip,
+        &format!("nvh264dec ! cudaconvertscale ! {CUDA_NV12},width=3840,height=2160"),
+        1,
+        1,
+    )?;
+    let (requests, input) = ([request(&large, 0, &rect)?], DeviceBuffer::new(&device.gpu, 640 * 384 * 8)?);
+    stages.describe(&requests)?;
+    stages.queue_fetch(&stream)?;
+    let tensor = Tensor { address: input.address(), frame_bytes: input.size(), half: true };
+    // SAFETY: the input has this size, and the request lives on.
+    let letterbox = || unsafe { stages.queue_letterbox(&stream, 1, tensor, [RECT[0], RECT[1], 3], Packing::HalfQuads) };
+    row("Letterbox of a 4K frame", microseconds(&stream, letterbox)?, "");
+
+    let frames = Frames::read(&inputs.clip, &format!("nvh264dec ! {CUDA_NV12}"), 1, 1)?;
+    let mut requests = [request(&frames, 0, &square)?];
+    let outputs = real_outputs(&frames, &square, &requests[0])?;
+    let outputs = outputs.iter().map(|values| stream.upload(values)).collect::<Result<Vec<_>>>()?;
+    let locate = |view: View| {
+        let tensor =
+            Tensor { address: outputs[view.output].address(), frame_bytes: outputs[view.output].size(), half: true };
+        (View::channels_last(0, square.head.shapes[view.output][0]), tensor)
+    };
+    let head = stages.head_arguments(locate, false, 0);
+    for (case, threshold, most) in [("a street scene", 0.25, 300), ("all 8,400 anchors", 0.0, 300)] {
+        (requests[0].filter.conf_threshold, requests[0].filter.max_detections) = (threshold, most);
+        stages.describe(&requests)?;
+        // SAFETY: the outputs are one frame's, and live on.
+        let select = || unsafe {
+            stages.queue_fetch(&stream)?;
+            stages.queue_candidates(&stream, 1, &head)?;
+            stages.queue_selection(&stream, 1, &head)
+        };
+        let time = microseconds(&stream, select)?;
+        let kept = stages.answers(&stream, &requests)?.map_or(0, |answers| answers[0].detections.len());
+        row(&format!("Decode and NMS of {case}"), time, &format!("{kept} kept"));
+    }
+    draw(&frames, &stream)
+}
+
+/// The cut network's outputs for the first frame, in FP16 with the channels last, as an engine gives them.
+fn real_outputs(frames: &Frames, network: &Network, request: &Request) -> Result<Vec<Vec<f16>>> {
+    let (buffer, shape) = (frames.get(0), network.input_shape(1));
+    let mapping =
+        Mapping::read(&buffer, &Picture::of(&buffer, &gst_video::VideoInfo::from_caps(&frames.caps)?)?, Space::Host)?;
+    let mut input = vec![0.0; shape.iter().product()];
+    cpu::letterbox::fill(
+        &mut input,
+        network.size,
+        mapping.host()?,
+        &request.layout,
+        &request.letterbox,
+        &request.normalisation,
+    );
+    let outputs =
+        network.graph(1).map(|(file, graph)| Interpreter::new(file, graph)?.run(&[(&shape, &input)])).transpose()?;
+    let transposed = |(shape, values): (Vec<usize>, Vec<f32>)| {
+        (0..values.len()).map(|at| f16::from_f32(values[at % shape[1] * shape[2] * shape[3] + at / shape[1]])).collect()
+    };
+    Ok(outputs.into_iter().flatten().map(transposed).collect())
+}
+
+fn draw(frames: &Frames, stream: &Stream) -> Result<()> {
+    let person = |number: u32| {
+        let (x, y) = ((number % 10) as f32 * 185.0 + 20.0, (number / 10) as f32 * 500.0 + 60.0);
+        Detection {
+            label: "person".into(),
+            score: 0.87,
+            bbox: [x, y, x + 150.0, y + 400.0],
+            track: Some(number.into()),
+            ..Detection::default()
+        }
+    };
+    let result =
+        FrameResult { width: 1920, height: 1080, detections: (0..20).map(person).collect(), ..FrameResult::default() };
+    let layout = Picture::of(&frames.get(0), &gst_video::VideoInfo::from_caps(&frames.caps)?)?.layout;
+    let (mut planes, mut painter, cache) =
+        ([0, 1, 2].map(|plane| vec![128u8; layout.plane_len(plane)]), Painter::default(), device()?.cache);
+    let on_gpu = planes.iter().map(|plane| stream.upload(plane)).collect::<Result<Vec<_>>>()?;
+    let addresses = [0, 1, 2].map(|plane| on_gpu[plane].address());
+    // SAFETY: the buffers are the planes, and nothing else uses them.
+    let gpu = median_seconds(200, || unsafe {
+        painter.paint_cuda(&[&result], Style::default(), &layout, addresses, stream, &cache)
+    })?;
+    let cpu = median_seconds(200, || {
+        painter.paint(&[&result], Style::default(), &layout, planes.each_mut().map(Vec::as_mut_slice))
+    })?;
+    row(
+        "Drawing 20 labelled boxes at 1080p",
+        format!("{:.0} µs on the GPU, with the host's share and the wait", gpu * 1e6),
+        &format!("{:.0} µs on the CPU", cpu * 1e6),
+    );
+    Ok(())
+}

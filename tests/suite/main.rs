@@ -1,0 +1,19 @@
+//! Tests through real pipelines and against the kernels. One that lacks what it needs is reported as ignored.
+
+mod engines;
+mod kernels;
+mod reference;
+mod support;
+
+use support::Suite;
+
+fn main() -> std::process::ExitCode {
+    gst::init().expect("GStreamer starts");
+    gstyolov8trt::register().expect("the elements register");
+    gstyolov8trt::element::log_to_gstreamer();
+    let mut suite = Suite::default();
+    for add_tests in [engines::add, kernels::add, reference::add] {
+        add_tests(&mut suite);
+    }
+    suite.run()
+}
