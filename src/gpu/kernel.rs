@@ -85,7 +85,8 @@ pub fn nvrtc_version() -> Result<(i32, i32)> {
 pub fn compile(source: Source, defines: &[(&str, u32)], capability: u32) -> Result<Vec<u8>> {
     nvrtc_version()?;
     let (text, name) = (CString::new(source.parts.concat())?, CString::new(source.name)?);
-    let mut options = vec![format!("--gpu-architecture=sm_{capability}"), "--std=c++17".into()];
+    let mut options =
+        vec![format!("--gpu-architecture=sm_{capability}"), "--std=c++17".into(), "--generate-line-info".into()];
     options.extend(defines.iter().map(|(name, value)| format!("-D{name}={value}")));
     let program = nvrtc::create_program(&text, Some(&name))?;
     // SAFETY: the program is alive until the last call, and the image's buffer has the size that NVRTC asked for.

@@ -15,7 +15,7 @@ use gstyolov8trt::publish::json;
 use gstyolov8trt::{FrameResult, Orientation, RotatedBox};
 use serde_json::Value;
 
-use crate::support::rig::{Rig, detect, quoted};
+use crate::support::rig::{detect, quoted};
 use crate::support::{Backend, Need, Suite, data, device};
 
 pub const FASTEST_ANCHORS: &str = "12,18,37,49,52,132;115,73,119,199,242,238";
@@ -69,16 +69,15 @@ fn read(model: &str, letterbox: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+/// The pixels that the reference saw. `jpegdec` would not do: it drops three quarters of these files' chroma.
 pub fn decode(image: &str) -> gst::Sample {
-    let rig = Rig::playing(&format!(
-        "filesrc location={} ! jpegdec idct-method=islow ! appsink name=out",
-        quoted(data::image(image))
-    ));
-    let sample = rig.pull("out").unwrap();
-    gst::Sample::builder()
-        .buffer(&sample.buffer().unwrap().copy_deep().unwrap())
-        .caps(&sample.caps_owned().unwrap())
-        .build()
+    let mut decoder = mozjpeg::Decompress::new_path(data::image(image)).unwrap().rgb().unwrap();
+    let (width, height) = (decoder.width() as u32, decoder.height() as u32);
+    let pixels: Vec<[u8; 3]> = decoder.read_scanlines().unwrap();
+    let padded: Vec<u8> = pixels.into_iter().flat_map(|[red, green, blue]| [red, green, blue, 0]).collect();
+    let caps =
+        gst_video::VideoInfo::builder(gst_video::VideoFormat::Rgbx, width, height).build().unwrap().to_caps().unwrap();
+    gst::Sample::builder().buffer(&gst::Buffer::from_mut_slice(padded)).caps(&caps).build()
 }
 
 /// Runs the pictures of each network shape on a thread of their own, so that the engines build side by side.
