@@ -50,6 +50,7 @@ struct Axis {
     int pad;
     float scale;
     u32 mirrored;
+    float reach;
 };
 
 struct Letterbox {

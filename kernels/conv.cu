@@ -5,7 +5,7 @@
 // pixels' inputs are taken as chunks of eight channels. In each step the four lanes of a pixel load one chunk each,
 // at an offset from a table, so taps, splits and concatenations are all just table entries.
 
-constexpr u32 CONV_THREADS = 128;
+constexpr u32 CONV_THREADS = STEPS ? 128 : 256;
 constexpr u32 PIXELS = 2 * TILES;
 
 struct Conv {
@@ -58,10 +58,11 @@ __device__ inline float silu(float x) {
     return fmaf(x * 0.5f, tangent, x * 0.5f);
 }
 
-template <u32 UNROLL> __device__ inline void convolve(const Conv& conv, const Pixel (&pixels)[PIXELS], u32 first_group, u32 steps) {
-    const u32 lane = threadIdx.x % 32, quarter = lane % 4;
-    // The filters are so ordered that a lane ends up with four adjacent channels of each group.
-    float sums[TILES][2 * GROUPS][4];
+// The filters are so ordered that a lane ends up with four adjacent channels of each group.
+typedef float Sums[TILES][2 * GROUPS][4];
+
+__device__ inline void start_from_bias(Sums& sums, const Conv& conv, u32 first_group) {
+    const u32 quarter = threadIdx.x % 4;
 #pragma unroll
     for (u32 group = 0; group < GROUPS; group++) {
         const float4 bias = __ldg(&conv.bias[(first_group + group) * 4 + quarter]);
@@ -71,29 +72,50 @@ template <u32 UNROLL> __device__ inline void convolve(const Conv& conv, const Pi
             low[0] = bias.x, low[1] = bias.y, high[0] = bias.z, high[1] = bias.w;
         }
     }
+}
+
+// Adds BURST steps that are STRIDE apart. All their loads are issued first, so the memory's latency is paid once.
+template <u32 STRIDE>
+__device__ inline void add_burst(Sums& sums, const Conv& conv, const Pixel (&pixels)[PIXELS], u32 first_group, u32 first_step, u32 steps) {
+    const u32 lane = threadIdx.x % 32;
     const uint4* const weights = conv.weights + first_group * steps * 64 + lane;
-#pragma unroll UNROLL
-    for (u32 step = 0; step < steps; step++) {
-        const int entry = __ldg(&conv.table[step * 4 + quarter]);
-        const u32 offset = entry >> 4, tap = 1u << (entry & 15);
-        uint4 chunks[PIXELS];
+    int entries[BURST];
+    uint4 filters[BURST][2 * GROUPS], chunks[BURST][PIXELS];
+#pragma unroll
+    for (u32 at = 0; at < BURST; at++) {
+        const u32 step = first_step + at * STRIDE;
+        if (step >= steps) break;
+        entries[at] = __ldg(&conv.table[step * 4 + lane % 4]);
+#pragma unroll
+        for (u32 column = 0; column < 2 * GROUPS; column++) filters[at][column] = __ldg(&weights[(column / 2 * steps + step) * 64 + column % 2 * 32]);
+    }
+#pragma unroll
+    for (u32 at = 0; at < BURST; at++) {
+        if (first_step + at * STRIDE >= steps) break;
+        const u32 offset = entries[at] >> 4, tap = 1u << (entries[at] & 15);
 #pragma unroll
         for (u32 pixel = 0; pixel < PIXELS; pixel++)
-            chunks[pixel] = pixels[pixel].taps & tap ? __ldg(&conv.input[pixels[pixel].input + offset]) : make_uint4(0, 0, 0, 0);
+            chunks[at][pixel] = pixels[pixel].taps & tap ? __ldg(&conv.input[pixels[pixel].input + offset]) : make_uint4(0, 0, 0, 0);
+    }
+#pragma unroll
+    for (u32 at = 0; at < BURST; at++) {
+        if (first_step + at * STRIDE >= steps) break;
 #pragma unroll
         for (u32 column = 0; column < 2 * GROUPS; column++) {
-            const uint4 filters = __ldg(&weights[(column / 2 * steps + step) * 64 + column % 2 * 32]);
 #pragma unroll
             for (u32 tile = 0; tile < TILES; tile++) {
-                const uint4 &upper = chunks[2 * tile], &lower = chunks[2 * tile + 1];
-                multiply(sums[tile][column], upper.x, lower.x, upper.y, lower.y, filters.x, filters.y);
-                multiply(sums[tile][column], upper.z, lower.z, upper.w, lower.w, filters.z, filters.w);
+                const uint4 &upper = chunks[at][2 * tile], &lower = chunks[at][2 * tile + 1], &filter = filters[at][column];
+                multiply(sums[tile][column], upper.x, lower.x, upper.y, lower.y, filter.x, filter.y);
+                multiply(sums[tile][column], upper.z, lower.z, upper.w, lower.w, filter.z, filter.w);
             }
         }
     }
+}
+
+__device__ inline void store(const Sums& sums, const Conv& conv, const Pixel (&pixels)[PIXELS], u32 first_group) {
 #pragma unroll
     for (u32 group = 0; group < GROUPS; group++) {
-        const u32 channels = (first_group + group) * conv.output_group + quarter;
+        const u32 channels = (first_group + group) * conv.output_group + threadIdx.x % 4;
         uint2 added[PIXELS] = {};
         if (conv.residual) {
 #pragma unroll
@@ -116,7 +138,7 @@ template <u32 UNROLL> __device__ inline void convolve(const Conv& conv, const Pi
 
 #if STEPS
 // Every pixel. A warp takes a patch 8 wide and PIXELS high, so its taps meet again in L1; the grid's y is the slot.
-extern "C" __global__ void __launch_bounds__(CONV_THREADS) convolve_dense(const __grid_constant__ Conv conv) {
+extern "C" __global__ void __launch_bounds__(CONV_THREADS, BLOCKS) convolve_dense(const __grid_constant__ Conv conv) {
     const u32 warp = (blockIdx.x * CONV_THREADS + threadIdx.x) / 32, columns = conv.groups / GROUPS;
     const u32 patch = warp / columns, patches_across = (conv.output_width + 7) / 8;
     const u32 x = patch % patches_across * 8 + threadIdx.x % 32 / 4, top = patch / patches_across * PIXELS;
@@ -125,25 +147,53 @@ extern "C" __global__ void __launch_bounds__(CONV_THREADS) convolve_dense(const 
 #pragma unroll
     for (u32 row = 0; row < PIXELS; row++)
         pixels[row] = locate(conv, blockIdx.y, x, top + row, x < conv.output_width && top + row < conv.output_height);
-    convolve<STEPS>(conv, pixels, warp % columns * GROUPS, STEPS);
+    Sums sums;
+    start_from_bias(sums, conv, warp % columns * GROUPS);
+#pragma unroll
+    for (u32 step = 0; step < STEPS; step += BURST) add_burst<1>(sums, conv, pixels, warp % columns * GROUPS, step, STEPS);
+    store(sums, conv, pixels, warp % columns * GROUPS);
 }
 #else
 struct Layer {
     Conv convs[MAX_LEVELS];
 };
 
-// The listed cells only, from the whole batch. The grid's y chooses the convolution, whose work its warps share out.
-extern "C" __global__ void __launch_bounds__(CONV_THREADS) convolve_sparse(const __grid_constant__ Layer layer) {
+// The listed cells only, from the whole batch; the grid's y chooses the convolution. There are few cells and many
+// steps, so a block's warps all take the same pixels and share out the steps.
+extern "C" __global__ void __launch_bounds__(CONV_THREADS, BLOCKS) convolve_sparse(const __grid_constant__ Layer layer) {
+    constexpr u32 WARPS = CONV_THREADS / 32, VECTORS = TILES * 2 * GROUPS;
+    __shared__ float4 partial_sums[WARPS][VECTORS][32];
     const Conv& conv = layer.convs[blockIdx.y];
-    const u32 count = *conv.cell_count, columns = conv.groups / GROUPS;
-    for (u32 warp = (blockIdx.x * CONV_THREADS + threadIdx.x) / 32; warp / columns * 8 * PIXELS < count; warp += gridDim.x * CONV_THREADS / 32) {
+    const u32 count = *conv.cell_count, columns = conv.groups / GROUPS, warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    for (u32 task = blockIdx.x; task / columns * 8 * PIXELS < count; task += gridDim.x) {
         Pixel pixels[PIXELS];
 #pragma unroll
         for (u32 row = 0; row < PIXELS; row++) {
-            const u32 at = (warp / columns * PIXELS + row) * 8 + threadIdx.x % 32 / 4, cell = at < count ? conv.cells[at] : 0;
+            const u32 at = (task / columns * PIXELS + row) * 8 + lane / 4, cell = at < count ? conv.cells[at] : 0;
             pixels[row] = locate(conv, cell >> 24, cell & 4095, cell >> 12 & 4095, at < count);
         }
-        convolve<6>(conv, pixels, warp % columns * GROUPS, conv.steps);
+        const u32 first_group = task % columns * GROUPS;
+        Sums sums = {};
+        if (warp == 0) start_from_bias(sums, conv, first_group);
+        for (u32 step = warp; step < conv.steps; step += BURST * WARPS) add_burst<WARPS>(sums, conv, pixels, first_group, step, conv.steps);
+#pragma unroll
+        for (u32 vector = 0; vector < VECTORS; vector++) {
+            const float(&own)[4] = sums[vector / (2 * GROUPS)][vector % (2 * GROUPS)];
+            partial_sums[warp][vector][lane] = make_float4(own[0], own[1], own[2], own[3]);
+        }
+        __syncthreads();
+        if (warp == 0) {
+            for (u32 other = 1; other < min(WARPS, conv.steps); other++) {
+#pragma unroll
+                for (u32 vector = 0; vector < VECTORS; vector++) {
+                    float(&own)[4] = sums[vector / (2 * GROUPS)][vector % (2 * GROUPS)];
+                    const float4 theirs = partial_sums[other][vector][lane];
+                    own[0] += theirs.x, own[1] += theirs.y, own[2] += theirs.z, own[3] += theirs.w;
+                }
+            }
+            store(sums, conv, pixels, first_group);
+        }
+        __syncthreads();
     }
 }
 #endif

@@ -31,18 +31,29 @@ struct __align__(16) Taps {
     u32 inside;
 };
 
-__device__ inline Taps taps(const Slot& slot, u32 component, u32 direction, u32 at) {
+// Where an input pixel lies among one component's samples along an axis.
+struct Position {
+    float at, reach;
+    u32 last, step;
+    bool inside;
+};
+
+__device__ inline Position locate(const Slot& slot, u32 component, u32 direction, u32 pixel) {
     const Axis& axis = slot.letterbox.axes[direction];
-    const u32 shift = slot.components[component].shift[direction], step = slot.components[component].step[direction];
-    const u32 inside = at - axis.pad, last = (axis.frame - 1) >> shift;
-    float position = __fmul_rn(inside + 0.5f, axis.scale) - 0.5f;
-    if (axis.mirrored) position = (axis.frame - 1) - position;
-    if (shift) position = ldexpf(position + 0.5f, -int(shift)) - 0.5f;
-    position = fminf(fmaxf(position, 0.0f), last);
-    const u32 near = position;
-    const float weight = position - near;
+    const u32 shift = slot.components[component].shift[direction], inside = pixel - axis.pad, last = (axis.frame - 1) >> shift;
+    const float density = __uint_as_float((127 - shift) << 23);
+    float at = __fmul_rn(inside + 0.5f, axis.scale) - 0.5f;
+    if (axis.mirrored) at = (axis.frame - 1) - at;
+    if (shift) at = (at + 0.5f) * density - 0.5f;
+    return {fminf(fmaxf(at, 0.0f), last), fmaxf(axis.reach * density, 1.0f), last, slot.components[component].step[direction], inside < axis.content};
+}
+
+__device__ inline Taps taps(const Slot& slot, u32 component, u32 direction, u32 pixel) {
+    const Position position = locate(slot, component, direction, pixel);
+    const u32 near = position.at;
+    const float weight = position.at - near;
     // A sample with no weight is not fetched: at 1080p that is two rows in three.
-    return {near * step, (near + (weight > 0.0f)) * step, weight, inside < axis.content};
+    return {near * position.step, (near + (weight > 0.0f)) * position.step, weight, position.inside};
 }
 
 template <class Sample> __device__ inline float interpolate(const u8* samples, Taps across, Taps down) {
@@ -61,6 +72,31 @@ __device__ inline float affine(const float (&weights)[4], const float (&values)[
     return weights[0] * values[0] + (weights[1] * values[1] + (weights[2] * values[2] + weights[3]));
 }
 
+// Turns a pixel's stored samples into the input's channels, and writes them.
+__device__ inline void write_pixel(const LetterboxArguments& arguments, const Slot& slot, const float (&stored)[3], bool inside, u32 x, u32 y) {
+    float rgb[3], values[3];
+#pragma unroll
+    for (u32 c = 0; c < 3; c++) {
+        // Whole levels, as an 8-bit resize gives. Adding 1.5 * 2^23 rounds to even.
+        const float level = fminf(fmaxf(affine(slot.to_rgb[c], stored), 0.0f), 255.0f);
+        rgb[c] = inside ? __fadd_rn(level, 12582912.0f) - 12582912.0f : float(PAD_LEVEL);
+    }
+#pragma unroll
+    for (u32 c = 0; c < 3; c++) values[c] = affine(slot.normalisation[c], rgb);
+    u8* const input = arguments.input + blockIdx.z * arguments.frame_bytes;
+    const u32 plane = arguments.width * arguments.height, pixel = y * arguments.width + x;
+    if (arguments.packing == HALF_QUADS) {
+        reinterpret_cast<uint2*>(input)[pixel] = make_uint2(to_halves(values[0], values[1]), to_halves(values[2], 0.0f));
+        return;
+    }
+#pragma unroll
+    for (u32 c = 0; c < 3; c++) {
+        if (c >= arguments.channels) break;
+        if (arguments.packing == HALF_PLANES) reinterpret_cast<u16*>(input)[c * plane + pixel] = to_half(values[c]);
+        else reinterpret_cast<float*>(input)[c * plane + pixel] = values[c];
+    }
+}
+
 template <class Sample>
 __device__ inline void letterbox_column(const LetterboxArguments& arguments, const Slot& slot, const Taps (&down)[LETTERBOX_ROWS][3], u32 x, u32 top) {
     const Taps across[3] = {taps(slot, 0, 0, x), taps(slot, 1, 0, x), taps(slot, 2, 0, x)};
@@ -70,34 +106,9 @@ __device__ inline void letterbox_column(const LetterboxArguments& arguments, con
     for (u32 row = 0; row < LETTERBOX_ROWS; row++)
 #pragma unroll
         for (u32 c = 0; c < 3; c++) stored[row][c] = interpolate<Sample>(slot.components[c].samples, across[c], down[row][c]);
-
-    u8* const input = arguments.input + blockIdx.z * arguments.frame_bytes;
-    const u32 plane = arguments.width * arguments.height;
 #pragma unroll
-    for (u32 row = 0; row < LETTERBOX_ROWS; row++) {
-        if (top + row >= arguments.height) break;
-        const bool inside = across[0].inside && down[row][0].inside;
-        float rgb[3], values[3];
-#pragma unroll
-        for (u32 c = 0; c < 3; c++) {
-            // Whole levels, as an 8-bit resize gives. Adding 1.5 * 2^23 rounds to even.
-            const float level = fminf(fmaxf(affine(slot.to_rgb[c], stored[row]), 0.0f), 255.0f);
-            rgb[c] = inside ? __fadd_rn(level, 12582912.0f) - 12582912.0f : float(PAD_LEVEL);
-        }
-#pragma unroll
-        for (u32 c = 0; c < 3; c++) values[c] = affine(slot.normalisation[c], rgb);
-        const u32 pixel = (top + row) * arguments.width + x;
-        if (arguments.packing == HALF_QUADS) {
-            reinterpret_cast<uint2*>(input)[pixel] = make_uint2(to_halves(values[0], values[1]), to_halves(values[2], 0.0f));
-            continue;
-        }
-#pragma unroll
-        for (u32 c = 0; c < 3; c++) {
-            if (c >= arguments.channels) break;
-            if (arguments.packing == HALF_PLANES) reinterpret_cast<u16*>(input)[c * plane + pixel] = to_half(values[c]);
-            else reinterpret_cast<float*>(input)[c * plane + pixel] = values[c];
-        }
-    }
+    for (u32 row = 0; row < LETTERBOX_ROWS; row++)
+        if (top + row < arguments.height) write_pixel(arguments, slot, stored[row], across[0].inside && down[row][0].inside, x, top + row);
 }
 
 // A thread makes LETTERBOX_ROWS pixels of one column; the grid's z is the slot.
@@ -114,4 +125,32 @@ extern "C" __global__ void __launch_bounds__(LETTERBOX_THREADS) letterbox(const 
     if (x >= arguments.width) return;
     if (slot.wide_samples) letterbox_column<u16>(arguments, slot, down, x, top);
     else letterbox_column<u8>(arguments, slot, down, x, top);
+}
+
+// The mean of value(offset) over the samples within reach of a position, the nearer weighing more.
+template <class Value> __device__ inline float weighted_mean(const Position& position, Value value) {
+    float sum = 0.0f, total = 0.0f;
+    for (u32 at = fmaxf(ceilf(position.at - position.reach), 0.0f); at <= min(u32(position.at + position.reach), position.last); at++) {
+        const float weight = position.reach - fabsf(at - position.at);
+        sum += weight * value(at * position.step), total += weight;
+    }
+    return sum / total;
+}
+
+// For classifiers, whose small inputs would alias. A thread makes one pixel; the grid's y is the row.
+extern "C" __global__ void letterbox_antialiased(const __grid_constant__ LetterboxArguments arguments) {
+    const u32 x = blockIdx.x * LETTERBOX_THREADS + threadIdx.x, y = blockIdx.y;
+    if (blockIdx.z >= arguments.batch->frames || x >= arguments.width) return;
+    const Slot& slot = arguments.batch->slot(blockIdx.z);
+    const bool wide = slot.wide_samples;
+    float stored[3];
+#pragma unroll
+    for (u32 c = 0; c < 3; c++) {
+        const Position across = locate(slot, c, 0, x);
+        stored[c] = weighted_mean(locate(slot, c, 1, y), [&](u32 row) {
+            const u8* const samples = slot.components[c].samples + row;
+            return weighted_mean(across, [&](u32 at) { return wide ? *reinterpret_cast<const u16*>(samples + at) : samples[at]; });
+        });
+    }
+    write_pixel(arguments, slot, stored, locate(slot, 0, 0, x).inside && locate(slot, 0, 1, y).inside, x, y);
 }

@@ -22,6 +22,8 @@ pub struct Axis {
     pub scale: f32,
     /// 1 if the frame's stored axis runs against this one.
     pub mirrored: u32,
+    /// Frame pixels from a position at which a sample stops counting: 1 is bilinear, and more is antialiased.
+    pub reach: f32,
 }
 
 impl Axis {
@@ -60,13 +62,14 @@ impl Letterbox {
         Self::new(stored, orientation, content, [0, 1].map(|axis| ((input[axis] - content[axis]) / 2) as i32))
     }
 
-    /// The centre of the upright frame, filling the input, as classifiers take it.
+    /// The centre of the upright frame, filling the input and antialiased, as classifiers take it.
     pub fn fill(stored: [u32; 2], orientation: Orientation, input: [u32; 2]) -> Self {
         let upright = orientation.swap(stored);
         let gain = gains(upright, input).into_iter().fold(0.0, f64::max);
         let content = [0, 1].map(|axis| ((f64::from(upright[axis]) * gain) as u32).max(input[axis]));
         let cropped = [0, 1].map(|axis| (f64::from(content[axis] - input[axis]) / 2.0).round_ties_even() as i32);
-        Self::new(stored, orientation, content, cropped.map(|cropped| -cropped))
+        let filled = Self::new(stored, orientation, content, cropped.map(|cropped| -cropped));
+        Self { axes: filled.axes.map(|axis| Axis { reach: axis.scale.max(1.0), ..axis }), ..filled }
     }
 
     fn new(stored: [u32; 2], orientation: Orientation, content: [u32; 2], pad: [i32; 2]) -> Self {
@@ -78,6 +81,7 @@ impl Letterbox {
             pad: pad[axis],
             scale: upright[axis] as f32 / content[axis] as f32,
             mirrored: mirrored[axis].into(),
+            reach: 1.0,
         });
         Self { axes, transposed: orientation.transposed.into() }
     }

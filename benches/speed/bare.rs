@@ -135,10 +135,8 @@ pub fn graph_rate(model: &Path, frames: &Frames, batch: usize, all_lanes: bool) 
     let seconds = median_seconds(5, || {
         std::thread::scope(|scope| {
             let backend = &backend;
-            let run = |(lane, requests): (usize, &'_ mut Vec<Request>)| {
-                (0..RUNS).try_for_each(|_| backend.run(lane, batch, requests).map(drop))
-            };
-            let threads: Vec<_> = batches.iter_mut().enumerate().map(|lane| scope.spawn(move || run(lane))).collect();
+            let run = |requests: &mut Vec<Request>| (0..RUNS).try_for_each(|_| backend.run(batch, requests).map(drop));
+            let threads: Vec<_> = batches.iter_mut().map(|requests| scope.spawn(move || run(requests))).collect();
             threads.into_iter().try_for_each(|thread| thread.join().expect("a lane does not panic"))
         })
     })?;
@@ -148,7 +146,7 @@ pub fn graph_rate(model: &Path, frames: &Frames, batch: usize, all_lanes: bool) 
 /// The graph alone at each batch size. This is also what to run under a profiler.
 pub fn graphs(inputs: &Inputs) -> Result<()> {
     let (frames, model) = (Frames::decoded(&inputs.clip, CUDA_NV12)?, inputs.model("yolov8n"));
-    for (batch, all_lanes) in [(64, true), (1, false)] {
+    for (batch, all_lanes) in [(1, false), (64, true)] {
         let rate = graph_rate(&model, &frames, batch, all_lanes)?;
         row(
             &format!("Our CUDA graph, batches of {batch}"),

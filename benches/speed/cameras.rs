@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use crate::load::{Frames, Pipeline};
 use crate::{Inputs, percentile, row};
 
+/// Enough frames for a decoder to give its first.
+const PRIMING: u64 = 8;
 const SINK: &str = "fakesink sync=false async=false enable-last-sample=false";
 
 fn compressed(inputs: &Inputs) -> Result<Frames> {
@@ -35,7 +37,7 @@ pub fn files(inputs: &Inputs) -> Result<()> {
             .iter()
             .filter_map(|source| source.downcast_ref())
             .for_each(|source| clip.feed(source, 0));
-        pipeline.rate(Duration::from_millis(if streams > 1 { 2500 } else { 500 }))
+        pipeline.rate(Duration::from_millis(if streams > 1 { 2000 } else { 500 }))
     };
     for (streams, cases) in [
         (1, &[("", "yolov8trt !")][..]),
@@ -58,7 +60,7 @@ pub fn live(inputs: &Inputs) -> Result<()> {
     let (clip, model) = (compressed(inputs)?, inputs.model("yolov8n"));
     let camera = format!("appsrc is-live=true format=time max-bytes=0 ! nvh264dec ! yolov8trt ! {SINK} ");
     let pipeline = Pipeline::new(&camera.repeat(128), &model, &model)?;
-    let (mut delays, skipped) = play_live(&pipeline, &clip, 30, Duration::from_secs(10), Duration::from_secs(5))?;
+    let (mut delays, skipped) = play_live(&pipeline, &clip, 30, Duration::from_secs(4), Duration::from_secs(8))?;
     let [median, worst] = [0.5, 0.99].map(|share| percentile(&mut delays, share));
     row(
         "128 live cameras at 30 frames/s through `nvh264dec`",
@@ -94,12 +96,24 @@ pub fn play_live(
     let sources: Vec<AppSrc> = pipeline.all("appsrc").into_iter().filter_map(|source| source.downcast().ok()).collect();
     sources.iter().for_each(|source| source.set_caps(Some(&frames.caps)));
     pipeline.play()?;
+    // The clock starts once every decoder is up, or the first seconds would be spent catching up.
+    for (number, source) in (0..PRIMING).flat_map(|number| sources.iter().map(move |source| (number, source))) {
+        source.push_buffer(frames.get(number))?;
+    }
+    while pipeline
+        .all("yolov8trt")
+        .iter()
+        .any(|detector| detector.property::<gst::Structure>("stats").get::<u64>("frames") == Ok(0))
+    {
+        pipeline.check()?;
+        sleep(Duration::from_millis(50));
+    }
     let (start, gap) = (Instant::now(), Duration::from_secs(1) / (rate * sources.len() as u32));
     let mut turns = (0..).zip(sources.iter().cycle());
     let mut play_until = |end: Duration| {
         for (turn, source) in turns.by_ref() {
             sleep((gap * turn).saturating_sub(start.elapsed()));
-            source.push_buffer(frames.get(u64::from(turn) / sources.len() as u64))?;
+            source.push_buffer(frames.get(PRIMING + u64::from(turn) / sources.len() as u64))?;
             if gap * turn >= end {
                 break;
             }

@@ -51,11 +51,11 @@ pub fn throughput(inputs: &Inputs) -> Result<()> {
 pub fn latency(inputs: &Inputs) -> Result<()> {
     let (frames, model) = (Frames::decoded(&inputs.clip, CUDA_NV12)?, inputs.model("yolov8n"));
     let baseline = bare::latency(&bare::stock(&model, 1)?)? * 1e3;
-    for (rate, seconds) in [(30, 7), (500, 2)] {
+    for (rate, seconds) in [(30, 5), (500, 1)] {
         let pipeline =
             Pipeline::new("appsrc is-live=true format=time ! yolov8trt ! fakesink sync=false", &model, &model)?;
         let (mut delays, _) =
-            cameras::play_live(&pipeline, &frames, rate, Duration::from_secs(1), Duration::from_secs(seconds))?;
+            cameras::play_live(&pipeline, &frames, rate, Duration::from_millis(1500), Duration::from_secs(seconds))?;
         let [median, worst] = [0.5, 0.99].map(|share| percentile(&mut delays, share));
         let against = format!("{:.2} times the stock engine's graph ({baseline:.3} ms)", median / baseline);
         row(

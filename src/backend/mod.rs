@@ -77,6 +77,7 @@ pub struct Answer {
 
 /// One network, ready to run batches on a few lanes at once.
 pub trait Backend: Send + Sync {
+    /// How many calls of `run` are worth making at once.
     fn lanes(&self) -> usize;
 
     /// The batch sizes that can be prepared, rising.
@@ -86,7 +87,7 @@ pub trait Backend: Send + Sync {
     fn prepare(&self, batch: usize, cancel: &AtomicBool) -> Result<()>;
 
     /// Answers up to `batch` requests, in order. That size has been prepared.
-    fn run(&self, lane: usize, batch: usize, requests: &[Request]) -> Result<Vec<Answer>>;
+    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>>;
 }
 
 /// A kept candidate, in input pixels. The kernels write this layout.

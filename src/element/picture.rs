@@ -102,8 +102,9 @@ impl Picture {
                 .get(plane)
                 .and_then(|&stride| usize::try_from(stride).ok())
                 .context("a buffer's stride is negative or missing")?;
-            *component =
-                Component { plane, offset: format.poffset()[number] as usize, row_stride, step, shift_x, shift_y };
+            // For P010 and P012, GStreamer gives V's offset in samples instead of bytes.
+            let offset = format.poffset()[number].next_multiple_of(format.depth()[0].div_ceil(8)) as usize;
+            *component = Component { plane, offset, row_stride, step, shift_x, shift_y };
             // In a packed plane the subsampled components come later, and span whole groups of pixels.
             let corner = Component { offset: offsets[plane], ..*component }.position(frame.x, frame.y);
             let (row_size, rows) =

@@ -5,15 +5,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::batching::Batching;
 use super::{Failure, Job, Outcome, Receiver, background};
 use crate::backend::Backend;
 
+/// A run this short takes about as long as waking two threads on an idle machine.
+const BRIEF_RUN: Duration = Duration::from_millis(2);
 /// A stream counts as active until this many frames have come from others.
 const WINDOW_FRAMES: usize = 1024;
 
@@ -22,7 +24,11 @@ struct State {
     waiting: VecDeque<Job>,
     batching: Batching,
     failure: Option<Failure>,
-    lanes: Vec<JoinHandle<()>>,
+    backend: Option<Arc<dyn Backend>>,
+    busy_lanes: usize,
+    /// How long the last batch took, if it was one frame.
+    single_run: Option<Duration>,
+    threads: Vec<JoinHandle<()>>,
     builder: Option<JoinHandle<()>>,
     is_building: bool,
     /// The streams that sent the frames of the last window, and those of this one so far with their number.
@@ -90,58 +96,64 @@ impl Shared {
         let sizes = backend.batch_sizes();
         let capacity = (backend.lanes() + 1) * sizes[sizes.len() - 1];
         state.batching = Batching::new(sizes);
-        for lane in 0..backend.lanes() {
-            let (this, backend) = (self.clone(), backend.clone());
-            let thread = thread::Builder::new().name("yolov8trt-lane".into()).spawn(move || this.serve(&backend, lane));
-            state.lanes.push(thread.context("cannot start a thread")?);
+        state.backend = Some(backend.clone());
+        for _ in 0..backend.lanes() {
+            let this = self.clone();
+            let thread = thread::Builder::new().name("yolov8trt-lane".into()).spawn(move || this.serve());
+            state.threads.push(thread.context("cannot start a thread")?);
         }
         self.capacity.store(capacity, Ordering::Release);
         Ok(())
     }
 
-    fn serve(self: &Arc<Self>, backend: &Arc<dyn Backend>, lane: usize) {
-        let (mut requests, mut receivers) = (Vec::new(), Vec::new());
-        loop {
-            let mut state = self.state.lock();
-            self.work.wait_while(&mut state, |state| state.waiting.is_empty() && !self.closed.load(Ordering::Relaxed));
-            if self.closed.load(Ordering::Relaxed) {
-                return;
+    fn serve(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        while !self.closed.load(Ordering::Relaxed) {
+            if !self.run_batch(&mut state) {
+                self.work.wait(&mut state);
             }
-            let waiting = state.waiting.len();
-            let (size, to_build) = state.batching.choose(waiting);
-            for job in state.waiting.drain(..waiting.min(size)) {
-                requests.push(job.request);
-                receivers.push((job.receiver, job.ticket));
-            }
-            if let Some(size) = to_build {
-                self.build_size(&mut state, backend.clone(), size);
-            }
-            drop(state);
+        }
+    }
+
+    /// Runs what is waiting on a free lane, with the state unlocked meanwhile. False if there is no work or no lane.
+    fn run_batch(self: &Arc<Self>, state: &mut MutexGuard<State>) -> bool {
+        let waiting = state.waiting.len();
+        let Some(backend) = state.backend.clone().filter(|backend| waiting > 0 && state.busy_lanes < backend.lanes())
+        else {
+            return false;
+        };
+        state.busy_lanes += 1;
+        let (size, to_build) = state.batching.choose(waiting);
+        let jobs = state.waiting.drain(..waiting.min(size));
+        let (requests, receivers): (Vec<_>, Vec<_>) = jobs.map(|job| (job.request, (job.receiver, job.ticket))).unzip();
+        if let Some(size) = to_build {
+            self.build_size(state, backend.clone(), size);
+        }
+        let took = MutexGuard::unlocked(state, || {
             if waiting > size {
                 self.work.notify_one();
             }
-
-            let batch = requests.len();
+            let (batch, start) = (requests.len(), Instant::now());
             let answers = guarded(|| {
-                let answers = backend.run(lane, size, &requests)?;
+                let answers = backend.run(size, &requests)?;
                 ensure!(answers.len() == batch, "internal error, please report it: a frame has no answer");
                 Ok(answers)
             });
             // The frames are released first, so that their buffers are writable when the metadata is attached.
-            requests.clear();
+            drop(requests);
             let finished = Instant::now();
-            match answers.map_err(Arc::new) {
-                Ok(answers) => (receivers.drain(..).zip(answers)).for_each(|((receiver, ticket), answer)| {
-                    receiver.receive(ticket, Outcome { answer: Ok(answer), batch, finished })
-                }),
-                Err(failure) => {
-                    self.fail(failure.clone());
-                    for (receiver, ticket) in receivers.drain(..) {
-                        receiver.receive(ticket, Outcome { answer: Err(failure.clone()), batch, finished });
-                    }
-                }
+            let answers = match answers.map_err(Arc::new).inspect_err(|failure| self.fail(failure.clone())) {
+                Ok(answers) => answers.into_iter().map(Ok).collect(),
+                Err(failure) => vec![Err(failure); batch],
+            };
+            for ((receiver, ticket), answer) in receivers.into_iter().zip(answers) {
+                receiver.receive(ticket, Outcome { answer, batch, finished });
             }
-        }
+            finished - start
+        });
+        state.busy_lanes -= 1;
+        state.single_run = (size == 1).then_some(took);
+        true
     }
 
     /// A larger batch is only ever quicker, so failing to build one is no failure of the detector.
@@ -162,13 +174,13 @@ impl Shared {
     }
 
     /// Fails the waiting frames and all later ones.
-    fn fail(&self, failure: Failure) {
+    fn fail(self: &Arc<Self>, failure: Failure) {
         let mut state = self.state.lock();
         state.failure.get_or_insert(failure);
         self.capacity.store(0, Ordering::Release);
         let waiting = std::mem::take(&mut state.waiting);
         drop(state);
-        waiting.into_iter().for_each(|job| self.submit(job));
+        waiting.into_iter().for_each(|job| self.submit(job, false));
     }
 
     /// Each active stream's share of the capacity.
@@ -184,7 +196,7 @@ impl Shared {
         if self.capacity() > 0 { Ok(true) } else { self.state.lock().failure.clone().map_or(Ok(false), Err) }
     }
 
-    pub fn submit(&self, job: Job) {
+    pub fn submit(self: &Arc<Self>, job: Job, is_urgent: bool) {
         let mut state = self.state.lock();
         if let Some(failure) = state.failure.clone() {
             drop((state, job.request));
@@ -198,9 +210,19 @@ impl Shared {
         if state.window_frames >= WINDOW_FRAMES {
             (state.earlier_streams, state.window_frames) = (state.streams.drain().count(), 0);
         }
+        let is_idle = state.waiting.is_empty() && state.busy_lanes == 0;
+        let runs_here = is_urgent && is_idle && state.single_run.is_some_and(|took| took < BRIEF_RUN);
+        if runs_here {
+            job.receiver.expect(BRIEF_RUN);
+        }
         state.waiting.push_back(job);
-        drop(state);
-        self.work.notify_one();
+        if runs_here {
+            self.run_batch(&mut state);
+        }
+        if !state.waiting.is_empty() {
+            drop(state);
+            self.work.notify_one();
+        }
     }
 
     pub fn withdraw(&self, receiver: &Arc<dyn Receiver>) {
@@ -217,7 +239,7 @@ impl Shared {
         let mut state = self.state.lock();
         self.closed.store(true, Ordering::Relaxed);
         let (mut threads, builder, is_building) =
-            (std::mem::take(&mut state.lanes), state.builder.take(), state.is_building);
+            (std::mem::take(&mut state.threads), state.builder.take(), state.is_building);
         drop(state);
         self.work.notify_all();
         match builder {

@@ -9,7 +9,7 @@ mod lanes;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use once_cell::sync::Lazy;
@@ -53,6 +53,9 @@ pub struct Outcome {
 /// Takes a stream's outcomes. It is called on a lane's thread, so it must not block.
 pub trait Receiver: Send + Sync {
     fn receive(&self, ticket: u64, outcome: Outcome);
+
+    /// Says that an outcome is due within this time, so that whoever will take it can be awake.
+    fn expect(&self, _within: Duration) {}
 }
 
 pub struct Job {
@@ -108,7 +111,12 @@ impl Detector {
 
     /// Queues a frame. Its receiver gets exactly one outcome, unless it withdraws first.
     pub fn submit(&self, job: Job) {
-        self.0.submit(job);
+        self.0.submit(job, false);
+    }
+
+    /// Like `submit`, for a live frame. If the detector is idle and quick, this thread runs it, sparing a wake-up.
+    pub fn submit_urgent(&self, job: Job) {
+        self.0.submit(job, true);
     }
 
     /// Drops a receiver's frames that have not started.

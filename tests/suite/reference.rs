@@ -141,7 +141,7 @@ fn detect_in_batches(size: [u32; 2], samples: &[gst::Sample], batch: usize) -> V
     let mut lines = Vec::new();
     for chunk in samples.chunks(batch) {
         let requests: Vec<Request> = chunk.iter().cycle().take(batch).map(&mut request).collect();
-        let answers = backend.run(0, batch, &requests).unwrap();
+        let answers = backend.run(batch, &requests).unwrap();
         assert!(
             answers.iter().zip(&answers[chunk.len()..]).all(|(a, b)| a == b),
             "a frame's result depends on its slot"

@@ -3,13 +3,8 @@
 use crate::frame::{Component, FrameLayout};
 use crate::letterbox::{Letterbox, Normalisation, PAD_LEVEL};
 
-/// The two samples around a position on one axis, as byte offsets, and the second one's weight.
-#[derive(Clone, Copy)]
-struct Taps {
-    near: usize,
-    far: usize,
-    weight: f32,
-}
+/// The samples around a position on one axis, as byte offsets with weights that add up to 1.
+type Taps = Vec<(usize, f32)>;
 
 /// For each input pixel along `direction`, each component's taps; `None` in the padding.
 fn taps(layout: &FrameLayout, letterbox: &Letterbox, direction: usize, length: u32) -> Vec<Option<[Taps; 3]>> {
@@ -17,9 +12,14 @@ fn taps(layout: &FrameLayout, letterbox: &Letterbox, direction: usize, length: u
     let around = |component: Component, position: f32| {
         let step = letterbox.swap([component.step, component.row_stride])[direction];
         let shift = letterbox.swap([component.shift_x, component.shift_y])[direction];
-        let position = if shift > 0 { (position + 0.5) / (1 << shift) as f32 - 0.5 } else { position };
-        let position = position.clamp(0.0, ((axis.frame - 1) >> shift) as f32);
-        Taps { near: position as usize * step, far: position.ceil() as usize * step, weight: position.fract() }
+        let (spacing, last) = ((1 << shift) as f32, (axis.frame - 1) >> shift);
+        let position = if shift > 0 { (position + 0.5) / spacing - 0.5 } else { position };
+        let (position, reach) = (position.clamp(0.0, last as f32), (axis.reach / spacing).max(1.0));
+        let near = (position - reach).ceil() as u32..=((position + reach) as u32).min(last);
+        let weighted =
+            near.map(|at| (at as usize * step, reach - (at as f32 - position).abs())).filter(|tap| tap.1 > 0.0);
+        let total: f32 = weighted.clone().map(|(_, weight)| weight).sum();
+        weighted.map(|(offset, weight)| (offset, weight / total)).collect()
     };
     (0..length).map(|at| axis.source(at).map(|position| layout.components.map(|each| around(each, position)))).collect()
 }
@@ -38,18 +38,17 @@ pub fn fill(
     let (to_rgb, wide) = (layout.to_rgb(), layout.sample_bytes() == 2);
     let affine =
         |weights: [f32; 4], [a, b, c]: [f32; 3]| weights[0] * a + (weights[1] * b + (weights[2] * c + weights[3]));
-    let interpolate = |samples: &[u8], across: Taps, down: Taps| {
+    let interpolate = |samples: &[u8], across: &Taps, down: &Taps| -> f32 {
         let sample = |at: usize| f32::from(u16::from_le_bytes([samples[at], if wide { samples[at + 1] } else { 0 }]));
-        let blend = |near: f32, far: f32, weight: f32| near + weight * (far - near);
-        let row = |start: usize| blend(sample(start + across.near), sample(start + across.far), across.weight);
-        blend(row(down.near), row(down.far), down.weight)
+        let row = |start: usize| across.iter().map(|&(offset, weight)| weight * sample(start + offset)).sum::<f32>();
+        down.iter().map(|&(start, weight)| weight * row(start)).sum()
     };
     let plane = columns.len() * rows.len();
     for (y, down) in rows.iter().enumerate() {
         for (x, across) in columns.iter().enumerate() {
             let rgb = match (across, down) {
                 (Some(across), Some(down)) => {
-                    let stored = [0, 1, 2].map(|c| interpolate(samples[c], across[c], down[c]));
+                    let stored = [0, 1, 2].map(|c| interpolate(samples[c], &across[c], &down[c]));
                     // Whole levels, as an 8-bit resize gives. Adding 1.5 * 2^23 rounds to even with no library call.
                     to_rgb.map(|weights| (affine(weights, stored).clamp(0.0, 255.0) + 12_582_912.0) - 12_582_912.0)
                 }

@@ -48,7 +48,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn run(&self, _lane: usize, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
+    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
         let Network { size, head, .. } = &self.network;
         let shape = self.network.input_shape(batch);
         let mut input = vec![0.0; shape.iter().product()];

@@ -10,13 +10,33 @@ use super::arguments::Conv;
 use crate::gpu::{DeviceBuffer, Stream};
 use crate::model::rewrite::Layer;
 
-pub const THREADS: u32 = 128;
 /// Filters in a group, which is the least that a warp computes.
 pub const GROUP: usize = 16;
 /// Channels in a chunk, which is what a lane loads at once: 16 bytes.
 pub const CHUNK: usize = 8;
 /// A tap that no pixel has, for the entries that fill up the last step.
 const NO_TAP: i32 = 15;
+
+/// How `kernels/conv.cu` is compiled.
+#[derive(Clone, Copy)]
+pub struct Tiling {
+    /// A warp's share: this many times 16 pixels, by this many groups of filters.
+    pub tiles: usize,
+    pub groups: usize,
+    /// Steps whose loads are in flight together.
+    pub burst: usize,
+    /// Blocks that must fit on a multiprocessor, which bounds the registers.
+    pub blocks: usize,
+}
+
+impl Tiling {
+    /// `steps` is 0 for the sparse kernel, which takes any number.
+    pub fn defines(self, steps: usize) -> [(&'static str, u32); 5] {
+        let Self { tiles, groups, burst, blocks } = self;
+        [("TILES", tiles), ("GROUPS", groups), ("BURST", burst), ("BLOCKS", blocks), ("STEPS", steps)]
+            .map(|(name, value)| (name, value as u32))
+    }
+}
 
 /// Where one input value of a filter is.
 pub struct Place {

@@ -19,7 +19,7 @@ macro_rules! source {
 
 pub const LETTERBOX: Source = source!("letterbox.cu": "common.cuh", "letterbox.cu");
 pub const DECODE: Source = source!("decode.cu, nms.cu and masks.cu": "common.cuh", "decode.cu", "nms.cu", "masks.cu");
-/// Needs `TILES`, `GROUPS` and `STEPS` defined, and compute capability 8.0.
+/// Needs the defines of a `Tiling`, and compute capability 8.0.
 pub const CONV: Source = source!("conv.cu": "common.cuh", "conv.cu");
 
 /// The macros that every source is compiled with, and then `more`.

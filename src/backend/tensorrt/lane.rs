@@ -40,9 +40,15 @@ impl Runner {
     }
 }
 
+/// What a workspace must hold.
+pub struct Room {
+    slots: usize,
+    scratch_bytes: usize,
+}
+
 impl Workspace {
-    pub fn new(device: &Device, plan: &Plan, runner: &Runner) -> Result<Self> {
-        let (stream, slots, head) = (Stream::new(&device.gpu)?, runner.batch(), &plan.network.head);
+    pub fn new(device: &Device, plan: &Plan, runner: &Runner, room: Room) -> Result<Self> {
+        let (stream, slots, head) = (Stream::new(&device.gpu)?, room.slots, &plan.network.head);
         // The network also runs on a batch's empty slots, and is quickest on finite values.
         let cleared = |bytes: usize| {
             DeviceBuffer::new(&device.gpu, bytes).and_then(|buffer| stream.clear(&buffer).map(|()| buffer))
@@ -53,14 +59,10 @@ impl Workspace {
         Ok(Self {
             input: cleared(slots * runner.context.input.frame_bytes())?,
             outputs: outputs.collect::<Result<_>>()?,
-            scratch: cleared(runner.scratch_bytes.max(slots * ours))?,
+            scratch: cleared(room.scratch_bytes.max(slots * ours))?,
             // Last, since it waits for the stream.
             stages: Stages::new(device, &stream, head, slots)?,
         })
-    }
-
-    fn fits(&self, runner: &Runner) -> bool {
-        self.stages.slots >= runner.batch() && self.scratch.size() >= runner.scratch_bytes
     }
 
     /// Queues everything from the frames to their results.
@@ -125,52 +127,51 @@ impl Workspace {
     }
 }
 
-struct Recording {
-    graph: Graph,
-    runner: Runner,
-    workspace: usize,
-}
-
 pub struct Lane {
-    recordings: Vec<Recording>,
-    workspaces: Vec<Workspace>,
+    recordings: Vec<(Graph, Runner)>,
+    workspace: Option<Workspace>,
     stream: Stream,
     plan: Arc<Plan>,
 }
 
 impl Lane {
     pub fn new(device: &Device, plan: Arc<Plan>) -> Result<Self> {
-        Ok(Self { recordings: Vec::new(), workspaces: Vec::new(), stream: Stream::new(&device.gpu)?, plan })
+        Ok(Self { recordings: Vec::new(), workspace: None, stream: Stream::new(&device.gpu)?, plan })
     }
 
-    /// Whether `add` can do without a new workspace.
-    pub fn has_room_for(&self, runner: &Runner) -> bool {
-        self.workspaces.iter().any(|workspace| workspace.fits(runner))
+    /// The workspace that `add` needs for a runner, if the present one is too small.
+    pub fn needed_for(&self, runner: &Runner) -> Option<Room> {
+        let (slots, scratch_bytes) =
+            self.workspace.as_ref().map_or((0, 0), |present| (present.stages.slots, present.scratch.size()));
+        (slots < runner.batch() || scratch_bytes < runner.scratch_bytes)
+            .then(|| Room { slots: slots.max(runner.batch()), scratch_bytes: scratch_bytes.max(runner.scratch_bytes) })
     }
 
-    /// Records the graph for a runner's batch size.
-    pub fn add(&mut self, mut runner: Runner, workspace: Option<Workspace>) -> Result<()> {
-        self.workspaces.extend(workspace);
-        let position =
-            self.workspaces.iter().position(|workspace| workspace.fits(&runner)).context("no workspace fits")?;
-        let workspace = &mut self.workspaces[position];
+    /// Records the graph for a runner's batch size. With a `larger` workspace all sizes move to it, and the old one
+    /// is returned. A failure leaves the lane as it was.
+    pub fn add(&mut self, mut runner: Runner, mut larger: Option<Workspace>) -> Result<Option<Workspace>> {
+        let moving = if larger.is_some() { &mut self.recordings[..] } else { &mut [] };
+        let workspace = larger.as_mut().or(self.workspace.as_mut()).context("the lane has no workspace")?;
         workspace.stages.describe(&[])?;
         // TensorRT finishes setting itself up in its first run, which cannot be recorded.
         let queued = workspace.queue(&self.stream, &self.plan, &mut runner);
         self.stream.wait(Wait::Sleep).and(queued)?;
-        let graph = self.stream.record(|| workspace.queue(&self.stream, &self.plan, &mut runner))?;
-        self.recordings.push(Recording { graph, runner, workspace: position });
-        Ok(())
+        let record = |runner: &mut Runner| self.stream.record(|| workspace.queue(&self.stream, &self.plan, runner));
+        let graph = record(&mut runner)?;
+        let moved = moving.iter_mut().map(|(_, runner)| record(runner)).collect::<Result<Vec<_>>>()?;
+        moving.iter_mut().zip(moved).for_each(|((graph, _), moved)| *graph = moved);
+        self.recordings.push((graph, runner));
+        Ok(larger.and_then(|larger| self.workspace.replace(larger)))
     }
 
     pub fn run(&mut self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
-        let recording = self.recordings.iter().find(|recording| recording.runner.batch() == batch);
-        let recording = recording.filter(|_| requests.len() <= batch).context("that batch size is not prepared")?;
-        let stages = &mut self.workspaces[recording.workspace].stages;
+        let recording = self.recordings.iter().find(|(_, runner)| runner.batch() == batch && requests.len() <= batch);
+        let ((graph, _), Workspace { stages, .. }) =
+            recording.zip(self.workspace.as_mut()).context("that batch size is not prepared")?;
         loop {
             stages.describe(requests)?;
             // SAFETY: the lane holds all that the graph reaches, and the requests hold the frames past the wait.
-            unsafe { self.stream.replay(&recording.graph)? };
+            unsafe { self.stream.replay(graph)? };
             self.stream.wait(if batch <= SPINS_UP_TO { Wait::Spin } else { Wait::Sleep })?;
             if let Some(answers) = stages.answers(&self.stream, requests)? {
                 return Ok(answers);

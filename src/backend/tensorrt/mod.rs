@@ -1,7 +1,7 @@
 //! The GPU backend: our kernels around a TensorRT engine, as one CUDA graph for each batch size.
 
 pub mod arguments;
-mod conv;
+pub mod conv;
 pub mod engine;
 pub mod kernels;
 mod lane;
@@ -57,8 +57,7 @@ impl TensorRt {
     pub fn new(device: Device, network: Network, precision: Precision, max_batch: Option<usize>) -> Result<Self> {
         let largest_batch = max_batch.map_or_else(|| affordable_batch(&device, &network, precision), Ok)?;
         let plan = Arc::new(Plan::new(network, precision, Some(&device))?);
-        let count = std::env::var("X_LANES").map_or(LANES, |v| v.parse().unwrap());
-        let lanes = (0..count).map(|_| Lane::new(&device, plan.clone()).map(Mutex::new)).collect::<Result<_>>()?;
+        let lanes = (0..LANES).map(|_| Lane::new(&device, plan.clone()).map(Mutex::new)).collect::<Result<_>>()?;
         Ok(Self { device, library: Library::get()?, lanes, plan, largest_batch })
     }
 
@@ -128,15 +127,19 @@ impl Backend for TensorRt {
         let quantised = matches!(&self.plan.network.model.program, Program::Onnx { graph, .. } if graph.is_quantised());
         let runners = if quantised { runners.with_context(|| self.cannot_quantise()) } else { runners };
         for (lane, runner) in self.lanes.iter().zip(runners?) {
-            let has_room = lane.lock().has_room_for(&runner);
-            let workspace = (!has_room).then(|| Workspace::new(&self.device, &self.plan, &runner)).transpose()?;
-            lane.lock().add(runner, workspace)?;
+            let needed = lane.lock().needed_for(&runner);
+            let workspace = needed.map(|room| Workspace::new(&self.device, &self.plan, &runner, room)).transpose()?;
+            // Freeing waits for the GPU, so the lane is unlocked first.
+            let outgrown = lane.lock().add(runner, workspace)?;
+            drop(outgrown);
         }
         Ok(())
     }
 
-    fn run(&self, lane: usize, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
-        self.lanes[lane].lock().run(batch, requests)
+    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
+        // The first lanes ran last, so their memory is still in the caches. One may be busy adding a batch size.
+        let free = self.lanes.iter().find_map(Mutex::try_lock);
+        free.unwrap_or_else(|| self.lanes[0].lock()).run(batch, requests)
     }
 }
 

@@ -52,9 +52,7 @@ impl Plan {
             if network.model.channels == 3 && network.size.iter().all(|side| side % 32 == 0) {
                 stem = Stem::new(device, &stream, &index, network.size)?;
             }
-            if std::env::var("X_DENSE").is_err() {
-                sparse = Sparse::new(device, &stream, &index, &network.head)?;
-            }
+            sparse = Sparse::new(device, &stream, &index, &network.head)?;
         }
 
         let branches = sparse.as_ref().map_or(&[][..], |sparse: &Sparse| &sparse.branches);

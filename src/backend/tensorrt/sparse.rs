@@ -7,15 +7,15 @@ use anyhow::Result;
 use bytemuck::Zeroable;
 
 use super::arguments::{Batch, Conv, MAX_LEVELS, Tensor};
-use super::conv::{self, CHUNK, Filters, GROUP, Place};
+use super::conv::{CHUNK, Filters, GROUP, Place, Tiling};
 use super::kernels::{self, Device};
 use crate::gpu::{Kernel, Stream};
 use crate::model::head::Head;
 use crate::model::onnx::Index;
 use crate::model::rewrite::Layer;
 
-const GROUPS_A_WARP: usize = 2;
-const DEFINES: [(&str, u32); 3] = [("TILES", 2), ("GROUPS", GROUPS_A_WARP as u32), ("STEPS", 0)];
+const THREADS: u32 = 256;
+const TILING: Tiling = Tiling { tiles: 2, groups: 2, burst: 2, blocks: 2 };
 
 pub struct Branch {
     /// Which of the head's outputs this makes.
@@ -69,7 +69,7 @@ impl Sparse {
                     offsets: Vec::new(),
                 };
                 for layer in &layers {
-                    let groups = layer.filters.div_ceil(GROUP).next_multiple_of(GROUPS_A_WARP);
+                    let groups = layer.filters.div_ceil(GROUP).next_multiple_of(TILING.groups);
                     branch.layers.push(Filters::new(stream, layer, groups, |channel, tap @ [right, down]| {
                         let pixels = down as isize * level.grid[0] as isize + right as isize;
                         Place { tap, offset: pixels * pixel as isize + channel as isize }
@@ -84,7 +84,7 @@ impl Sparse {
         if branches.is_empty() {
             return Ok(None);
         }
-        let kernel = device.kernel(kernels::CONV, &DEFINES, c"convolve_sparse")?;
+        let kernel = device.kernel(kernels::CONV, &TILING.defines(0), c"convolve_sparse")?;
         Ok(Some(Self { branches, frame_bytes, kernel, multiprocessors: device.gpu.multiprocessors }))
     }
 
@@ -140,7 +140,7 @@ impl Sparse {
                 stream.launch(
                     &self.kernel,
                     [self.multiprocessors * 2, self.branches.len() as u32, 1],
-                    conv::THREADS,
+                    THREADS,
                     &layer,
                 )?
             };

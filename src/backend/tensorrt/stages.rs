@@ -38,7 +38,8 @@ pub struct Stages {
     head: Head,
     pub slots: usize,
     fetch: Kernel,
-    letterbox: Kernel,
+    /// With the rows that a block makes.
+    letterbox: (Kernel, u32),
     find_candidates: Kernel,
     select_boxes: Kernel,
     make_masks: Kernel,
@@ -62,12 +63,14 @@ impl Stages {
         let for_slots = |bytes: usize| DeviceBuffer::new(gpu, slots * bytes);
         let description_bytes =
             (Self::class_sets_offset(slots) + slots * head.classes.div_ceil(32) * 4).next_multiple_of(16);
+        let (letterbox, rows) =
+            if head.task == Task::Classify { (c"letterbox_antialiased", 1) } else { (c"letterbox", 8) };
         let last_listed = for_slots(head.anchors() * 8)?;
         stream.clear(&last_listed)?;
         stream.wait(Wait::Spin)?;
         Ok(Self {
             fetch: device.kernel(kernels::LETTERBOX, &[], c"fetch")?,
-            letterbox: device.kernel(kernels::LETTERBOX, &[], c"letterbox")?,
+            letterbox: (device.kernel(kernels::LETTERBOX, &[], letterbox)?, rows),
             find_candidates: device.kernel(kernels::DECODE, &[], c"find_candidates")?,
             select_boxes: device.kernel(kernels::DECODE, &[], c"select_boxes")?,
             make_masks: device.kernel(kernels::DECODE, &[], c"make_masks")?,
@@ -205,7 +208,12 @@ impl Stages {
         };
         // SAFETY: the caller's promise.
         unsafe {
-            stream.launch(&self.letterbox, [width.div_ceil(128), height.div_ceil(8), slots as u32], 128, &arguments)
+            stream.launch(
+                &self.letterbox.0,
+                [width.div_ceil(128), height.div_ceil(self.letterbox.1), slots as u32],
+                128,
+                &arguments,
+            )
         }
     }
 

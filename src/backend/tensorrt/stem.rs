@@ -6,18 +6,23 @@
 use anyhow::Result;
 
 use super::arguments::Conv;
-use super::conv::{self, CHUNK, Filters, GROUP, Place};
+use super::conv::{CHUNK, Filters, GROUP, Place, Tiling};
 use super::kernels::{self, Device};
 use super::stem_plan::{self, Channel, Step};
 use crate::gpu::{Kernel, Stream};
 use crate::model::onnx::Index;
 
+const THREADS: u32 = 128;
+/// One frame leaves the GPU mostly idle and waits on the memory's latency, so warps are small and load far ahead.
+const FOR_ONE_FRAME: Tiling = Tiling { tiles: 1, groups: 2, burst: 5, blocks: 2 };
+const FOR_MANY_FRAMES: Tiling = Tiling { tiles: 2, groups: 2, burst: 2, blocks: 4 };
 /// Bytes of a picture's pixel: red, green, blue and zero, in FP16.
 const PICTURE_PIXEL: usize = 8;
 
 struct Launch {
-    kernel: Kernel,
-    blocks: u32,
+    /// Each is a kernel and its blocks for a frame.
+    for_one: (Kernel, u32),
+    for_many: (Kernel, u32),
     /// Its addresses are offsets into a frame's maps.
     arguments: Conv,
     has_residual: bool,
@@ -86,16 +91,15 @@ impl Stem {
                 (arguments.output_frame, arguments.output_pixel) = ((sizes[number + 1] / 8) as u32, groups as u32 * 4);
                 arguments.output_group = 4;
             }
-            let tiles: usize = std::env::var("X_TILES").map_or(2, |v| v.parse().unwrap());
-            let most_groups: usize = std::env::var("X_GROUPS").map_or(2, |v| v.parse().unwrap());
-            let groups_a_warp =
-                [4, 2, 1].into_iter().find(|&each| each <= most_groups && groups % each == 0).unwrap_or(1);
-            let warps = output_size[0].div_ceil(8) * output_size[1].div_ceil(2 * tiles) * (groups / groups_a_warp);
-            let defines = [("TILES", tiles), ("GROUPS", groups_a_warp), ("STEPS", filters.steps)]
-                .map(|(name, value)| (name, value as u32));
-            let kernel = device.kernel(kernels::CONV, &defines, c"convolve_dense")?;
-            let blocks = (warps as u32 * 32).div_ceil(conv::THREADS);
-            anyhow::Ok(Launch { kernel, blocks, arguments, has_residual: residual.is_some(), _filters: filters })
+            let variant = |tiling: Tiling| {
+                let tiling = Tiling { groups: if groups % tiling.groups == 0 { tiling.groups } else { 1 }, ..tiling };
+                let warps =
+                    output_size[0].div_ceil(8) * output_size[1].div_ceil(2 * tiling.tiles) * (groups / tiling.groups);
+                let kernel = device.kernel(kernels::CONV, &tiling.defines(filters.steps), c"convolve_dense")?;
+                anyhow::Ok((kernel, (warps as u32 * 32).div_ceil(THREADS)))
+            };
+            let (for_one, for_many) = (variant(FOR_ONE_FRAME)?, variant(FOR_MANY_FRAMES)?);
+            anyhow::Ok(Launch { for_one, for_many, arguments, has_residual: residual.is_some(), _filters: filters })
         };
         let launches = steps.iter().enumerate().map(launch).collect::<Result<_>>()?;
         let [width, height] = grids[steps.len()];
@@ -112,12 +116,13 @@ impl Stem {
     /// # Safety
     /// `maps` has `frame_bytes` for each slot and `output` the last map for each, until the work has run.
     pub unsafe fn queue(&self, stream: &Stream, batch: u64, slots: usize, maps: u64, output: u64) -> Result<()> {
-        for (number, Launch { kernel, blocks, arguments, has_residual, .. }) in self.launches.iter().enumerate() {
+        for (number, Launch { for_one, for_many, arguments, has_residual, .. }) in self.launches.iter().enumerate() {
+            let (kernel, blocks) = if slots == 1 { for_one } else { for_many };
             let output = if number + 1 == self.launches.len() { output } else { maps + arguments.output };
             let residual = if *has_residual { maps + arguments.residual } else { 0 };
             let arguments = Conv { batch, input: maps, output, residual, ..*arguments };
             // SAFETY: the offsets lie inside a frame's maps, and `self` holds the filters.
-            unsafe { stream.launch(kernel, [*blocks, slots as u32, 1], conv::THREADS, &arguments)? };
+            unsafe { stream.launch(kernel, [*blocks, slots as u32, 1], THREADS, &arguments)? };
         }
         Ok(())
     }

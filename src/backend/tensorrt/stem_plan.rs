@@ -85,8 +85,7 @@ fn step(index: &Index, conv: &Node, tensors: &HashMap<String, Vec<Channel>>, is_
     if !readable || layer.channels > most_channels || layer.filters > MOST_FILTERS {
         return None;
     }
-    let most = std::env::var("X_STEM").map_or(256, |v| v.parse().unwrap());
-    index.stride(&layer.output).filter(|&stride| stride <= 32 && stride <= most)?;
+    index.stride(&layer.output).filter(|&stride| stride <= 32)?;
     let (mut name, mut residual) = (layer.output.clone(), None);
     if let [sum] = index.consumers(&layer.output)
         && sum.op == "Add"

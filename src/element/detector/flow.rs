@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
@@ -61,6 +62,8 @@ struct State {
     flushing: bool,
     failed: bool,
     ended: bool,
+    /// Until when a result is worth waiting for awake.
+    expected_by: Option<Instant>,
 }
 
 /// What an output's thread does next.
@@ -83,6 +86,8 @@ pub struct Flow {
     work: Condvar,
     /// Wakes the sink pad's thread.
     room: Condvar,
+    /// Set while `expected_by` has not been met, for a thread that waits with the state unlocked.
+    is_expecting: AtomicBool,
 }
 
 impl State {
@@ -289,7 +294,7 @@ impl Flow {
                 return Some(Work::Push(parcel));
             }
             if flushing || state.finishing || !state.front_is_ready() || !state.backlogs_have_room() {
-                self.work.wait(&mut state);
+                self.await_work(&mut state);
                 continue;
             }
             match state.pending.pop_front()?.item {
@@ -305,6 +310,16 @@ impl Flow {
             self.work.notify_all();
             self.room.notify_all();
         }
+    }
+
+    fn await_work(&self, state: &mut MutexGuard<State>) {
+        let Some(deadline) = state.expected_by.take() else { return self.work.wait(state) };
+        MutexGuard::unlocked(state, || {
+            while self.is_expecting.load(Ordering::Relaxed) && Instant::now() < deadline {
+                // The thread that makes the result may have no other core.
+                std::thread::yield_now();
+            }
+        });
     }
 
     /// Ends a `Work::Finish`. With no result the stream has failed, and no later frame leaves.
@@ -362,6 +377,12 @@ impl Flow {
 }
 
 impl Receiver for Flow {
+    fn expect(&self, within: Duration) {
+        self.is_expecting.store(true, Ordering::Relaxed);
+        self.state.lock().expected_by = Some(Instant::now() + within);
+        self.work.notify_one();
+    }
+
     fn receive(&self, ticket: u64, outcome: Outcome) {
         let mut state = self.state.lock();
         // A frame that was flushed meanwhile is gone.
@@ -370,6 +391,7 @@ impl Receiver for Flow {
             (frame.outcome, *ticket) = (Some(outcome), None);
         }
         drop(state);
+        self.is_expecting.store(false, Ordering::Relaxed);
         // Room is made, and the sink pad woken, as the frames leave.
         if position == 0 {
             self.work.notify_one();

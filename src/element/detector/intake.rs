@@ -26,6 +26,8 @@ use crate::track;
 const SKIP_AFTER: Duration = Duration::from_millis(50);
 /// Each uploaded frame takes GPU memory, and the copies limit the speed before the batch size does.
 const UPLOAD_DEPTH: usize = 6;
+/// A camera's decoder gives frames in bursts after a stall in the network, and those are not worth skipping.
+const BURST_DEPTH: usize = 32;
 /// Detectors that a stream keeps for when its frames change back to an earlier shape.
 const KEPT_DETECTORS: usize = 8;
 
@@ -136,8 +138,12 @@ impl Intake {
 
         let detector = &self.detectors[0].1;
         let on_gpu = matches!(self.setup.target, Target::Gpu { .. });
-        let depth = if on_gpu && space == Space::Host { detector.depth().min(UPLOAD_DEPTH) } else { detector.depth() };
         let may_skip = settings.overload == Overload::Skip || (settings.overload == Overload::Auto && is_live);
+        let depth = match space {
+            Space::Host if on_gpu => UPLOAD_DEPTH,
+            Space::Device if may_skip => detector.depth().max(BURST_DEPTH),
+            _ => detector.depth(),
+        };
         let load = self.flow.admit(depth, may_skip).map_err(Refusal::Flow)?;
         let (arrived, is_ready) = (Instant::now(), detector.is_ready().map_err(|failure| anyhow!("{failure:#}"))?);
         let patience = if settings.latency == 0 { SKIP_AFTER } else { Duration::from_nanos(settings.latency) };
@@ -167,7 +173,8 @@ impl Intake {
         };
         let ticket = self.flow.push_frame(frame, infers);
         if let Some(request) = request {
-            self.detectors[0].1.submit(Job { request, receiver: self.flow.clone(), ticket });
+            let submit = if is_live { Detector::submit_urgent } else { Detector::submit };
+            submit(&self.detectors[0].1, Job { request, receiver: self.flow.clone(), ticket });
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use super::{FLOAT, Graph, HALF, Node, Port, Tensor};
 pub fn tidy(mut graph: Graph) -> Result<Graph> {
     hoist_constants(&mut graph);
     widen(&mut graph)?;
+    state_strides(&mut graph);
     sort(&mut graph)?;
     bypass_copies(&mut graph);
     Ok(graph.pruned())
@@ -50,6 +51,15 @@ fn widen(graph: &mut Graph) -> Result<()> {
         tensor.element = FLOAT;
     }
     Ok(())
+}
+
+/// ONNX lets a pooling leave out strides of 1, and the CPU runtime does not.
+fn state_strides(graph: &mut Graph) {
+    for node in graph.nodes.iter_mut().filter(|node| node.op.ends_with("Pool") && node.attribute("strides").is_none()) {
+        if let Some(axes) = node.ints("kernel_shape").map(<[_]>::len) {
+            *node = std::mem::take(node).with_ints("strides", &vec![1; axes]);
+        }
+    }
 }
 
 /// Puts each node after those it reads from, and otherwise keeps the order.

@@ -79,7 +79,7 @@ pub fn equals_the_cpu() {
     let plan = Plan::new(network(), Precision::Fp16, Some(&device())).unwrap();
     assert_eq!((plan.stem.unwrap().output_shape, plan.sparse.unwrap().branches.len()), ([24, 40, 48], 1));
     let (cpu, gpu) = (Cpu::new(network()).unwrap(), TensorRt::new(device(), network(), Precision::Fp16, None).unwrap());
-    gpu.prepare(4, &AtomicBool::new(false)).unwrap();
+    [1, 4].into_iter().for_each(|batch| gpu.prepare(batch, &AtomicBool::new(false)).unwrap());
 
     let mut random = Rng::with_seed(6);
     // From all the cells down to a few lone ones, so that a cell left over from an earlier run would show.
@@ -92,14 +92,15 @@ pub fn equals_the_cpu() {
             (request.filter.conf_threshold, request.filter.iou_threshold) = (0.0, 1.0);
             let (filter, names) = (request.filter.clone(), request.names.clone());
             let all = cpu
-                .run(0, 1, &[Request { pixels: Box::new(frame.planes.clone()), filter, names, ..*request }])
+                .run(1, &[Request { pixels: Box::new(frame.planes.clone()), filter, names, ..*request }])
                 .unwrap()
                 .remove(0)
                 .detections;
             request.filter.conf_threshold = all[((all.len() - 1) as f32 * share) as usize].score - 0.005;
             expected.push(all);
         }
-        for (answer, all) in gpu.run(0, 4, &requests).unwrap().iter().zip(&expected) {
+        let answers = [gpu.run(4, &requests).unwrap(), gpu.run(1, &requests[..1]).unwrap()].concat();
+        for (answer, all) in answers.iter().zip(expected.iter().cycle()) {
             assert!(answer.detections.len() as f32 >= all.len() as f32 * share * 0.95);
             for found in &answer.detections {
                 let is_twin = |twin: &&gstyolov8trt::Detection| {

@@ -48,9 +48,11 @@ pub fn equals_the_cpu() {
             .paint(&[&result], Style::default(), &frame.layout, frame.planes.each_mut().map(Vec::as_mut_slice))
             .unwrap();
         assert!(before != frame.planes);
-        assert!(
-            planes.each_ref().map(|plane| stream.download::<u8>(plane).unwrap()) == frame.planes,
-            "{format:?} {size:?}"
-        );
+        for (plane, expected) in planes.iter().zip(&frame.planes) {
+            let found: Vec<u8> = stream.download(plane).unwrap();
+            let differing: Vec<_> =
+                found.iter().zip(expected).enumerate().filter(|(_, (a, b))| a != b).take(8).collect();
+            assert!(differing.is_empty(), "{format:?} {size:?}: {differing:?}");
+        }
     }
 }

@@ -4,6 +4,7 @@ use gstyolov8trt::backend::tensorrt::arguments::Tensor;
 use gstyolov8trt::backend::tensorrt::stages::{Packing, Stages};
 use gstyolov8trt::gpu::Stream;
 use gstyolov8trt::letterbox::{Letterbox, Normalisation};
+use gstyolov8trt::model::head::{Head, Task};
 use half::f16;
 
 use super::selection::table_head;
@@ -13,14 +14,18 @@ use crate::support::device;
 pub fn equals_the_cpu() {
     let (mut random, device) = (Rng::with_seed(1), device());
     let stream = Stream::new(&device.gpu).unwrap();
-    let mut stages = Stages::new(&device, &stream, &table_head(1, 1), 3).unwrap();
     let sizes = [[1, 1], [4096, 2], [641, 481], [1279, 719], [16, 16], [1920, 1080], [333, 777]];
     for (round, format) in every_format().into_iter().enumerate() {
         let (input, channels) = ([[640, 384], [224, 224], [130, 75]][round % 3], if round % 7 == 3 { 1 } else { 3 });
         let packing = [Packing::FloatPlanes, Packing::HalfPlanes, Packing::HalfQuads][round / 3 % 3];
+        let (task, place) = if round % 4 == 2 {
+            (Task::Classify, Letterbox::fill as fn(_, _, _) -> _)
+        } else {
+            (Task::Detect, Letterbox::fit as _)
+        };
+        let mut stages = Stages::new(&device, &stream, &Head { task, ..table_head(1, 1) }, 3).unwrap();
         let frames = [0, 1].map(|frame| Noise::new(&mut random, format, sizes[(round + frame * 3) % sizes.len()]));
         let requests = frames.each_ref().map(|frame| {
-            let place = if random.u8(..4) == 0 { Letterbox::fill } else { Letterbox::fit };
             let mut request =
                 frame.request(place([frame.layout.width, frame.layout.height], any_orientation(&mut random), input), 1);
             request.normalisation = Normalisation::new(channels, random.bool(), [0.1, 0.2, 0.3], [1.0, 0.9, 1.1]);

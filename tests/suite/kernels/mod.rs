@@ -8,6 +8,7 @@ mod selection;
 use fastrand::Rng;
 use gst_video::{VideoFormat, VideoInfo};
 use gstyolov8trt::Orientation;
+use gstyolov8trt::backend::tensorrt::conv::Tiling;
 use gstyolov8trt::backend::tensorrt::{Uploader, kernels};
 use gstyolov8trt::backend::{Filter, Request};
 use gstyolov8trt::element::picture::{self, Picture};
@@ -20,7 +21,7 @@ use crate::support::{Need, Suite, device};
 
 pub fn add(suite: &mut Suite) {
     suite.test("kernels::compile", &[Need::Nvrtc], || {
-        let conv = |steps| kernels::defines(&[("TILES", 2), ("GROUPS", 2), ("STEPS", steps)]);
+        let conv = |steps| kernels::defines(&Tiling { tiles: 2, groups: 2, burst: 2, blocks: 2 }.defines(steps));
         let general = [kernels::LETTERBOX, kernels::DECODE, gstyolov8trt::draw::KERNELS];
         let sources = [75, 90]
             .into_iter()
