@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
 """Runs the COCO images and the tracking clip through the element, and writes its JSON for score.py.
 
-Needs only Python, gst-launch-1.0 on PATH and the plugin on GST_PLUGIN_PATH.
+Needs no Python package: only gst-launch-1.0 and libjpeg's djpeg on PATH, GStreamer's pnm plugin, and this plugin on
+GST_PLUGIN_PATH.
 """
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -28,11 +30,11 @@ def detect(source: list[str], properties: list[str], output: Path) -> None:
 
 def detect_in_images(images: list[Path], properties: list[str], output: Path) -> None:
     with tempfile.TemporaryDirectory() as numbered:
+        # djpeg gives the pixels that the reference saw. jpegdec halves their chroma, which costs up to 0.009 of mAP.
         for number, image in enumerate(images):
-            Path(numbered, f"{number}.jpg").symlink_to(image.resolve())
-        files = ["multifilesrc", f"location={quoted(Path(numbered, '%d.jpg'))}", "caps=image/jpeg,framerate=1/1"]
-        # The reference was decoded with libjpeg's exact transform, which is not jpegdec's default.
-        source = [*files, "!", "jpegdec", "idct-method=islow"]
+            subprocess.run(["djpeg", "-outfile", Path(numbered, f"{number}.ppm"), image], check=True)
+        location = quoted(Path(numbered, "%d.ppm"))
+        source = ["multifilesrc", f"location={location}", "caps=image/x-portable-pixmap", "!", "pnmdec"]
         detect(source, [*properties, "conf-threshold=0.001", "letterbox=square"], output)
 
 
@@ -52,6 +54,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=names, choices=names, help="the runs to make (default: all)")
     arguments = parser.parse_args()
 
+    if set(arguments.only) & set(COCO_MODELS) and not shutil.which("djpeg"):
+        sys.exit("djpeg was not found; install libjpeg-turbo-progs")
     arguments.output.mkdir(parents=True, exist_ok=True)
     for name in arguments.only:
         model = arguments.models / f"{'yolov8n' if name in TRACKING else name}.onnx"
