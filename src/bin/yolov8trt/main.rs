@@ -18,7 +18,7 @@ use gstyolov8trt::model::builtin;
 
 /// Runs YOLO models on videos, pictures and cameras.
 #[derive(Parser)]
-#[command(name = "yolov8trt", version, max_term_width = 120)]
+#[command(name = "yolov8trt", bin_name = "yolov8trt", version, max_term_width = 120)]
 enum Command {
     /// Run a model on files, folders of pictures and cameras
     Run(Box<run::Args>),

@@ -41,7 +41,9 @@ pub fn add(
         };
         if !pad.is_linked() {
             // A stream with nowhere to go could end the others.
-            pad.add_probe(gst::PadProbeType::BUFFER | gst::PadProbeType::BUFFER_LIST, |_, _| gst::PadProbeReturn::Drop);
+            pad.add_probe(gst::PadProbeType::BUFFER | gst::PadProbeType::BUFFER_LIST, |_, _| {
+                gst::PadProbeReturn::Handled
+            });
         }
         linked.unwrap_or_else(|error| post_error(decoder, &error));
     });

@@ -154,7 +154,11 @@ impl Job<'_> {
             let mut patience = (deadline.is_none() && self.stop.load(Ordering::Relaxed)).then_some(PATIENCE);
             let message = bus.timed_pop(gst::ClockTime::try_from(TICK)?);
             match message.as_deref().map(gst::MessageRef::view) {
-                Some(gst::MessageView::Eos(_)) => break,
+                Some(gst::MessageView::Eos(_)) => {
+                    let is_whole_video = deadline.is_none() && matches!(self.input.source, Ok(Source::Video(_)));
+                    progress.shortfall().filter(|_| is_whole_video).inspect(|warning| self.voice.warn(warning));
+                    break;
+                }
                 Some(gst::MessageView::Application(note)) if note.has_name(NO_FRAMES) => break,
                 Some(gst::MessageView::Error(error)) => {
                     failure.get_or_insert(Failure::of(error).into());

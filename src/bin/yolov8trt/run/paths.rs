@@ -78,7 +78,7 @@ impl Claims {
         ensure!(!self.read.contains(&identity), "{shown} is an input, and is never overwritten; choose another path");
         ensure!(
             self.written.insert(identity),
-            "{shown} would be written twice; put {{n}} (the input's number) or {{name}} (its name) in the path"
+            "{shown} would be written twice; put {{number}} or {{name}} in the path"
         );
         ensure!(self.overwrite || !path.is_file(), "{shown} exists; choose another path, or add --overwrite");
         // A pipe or a device loses nothing by being opened.
@@ -103,7 +103,7 @@ impl Claims {
 }
 
 fn fill(template: &str, input: &Input, name: &str) -> PathBuf {
-    template.replace("{n}", &input.number.to_string()).replace("{name}", name).into()
+    template.replace("{number}", &input.number.to_string()).replace("{name}", name).into()
 }
 
 /// Each input's outputs. `also_read` are the other files that the run reads.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +13,7 @@ use gst::prelude::*;
 use super::console::Voice;
 use super::decode::{Decoding, Inlet};
 use super::input::file_uri;
+use crate::elements::src_pad;
 
 pub const INLET: &[(&str, &str)] = &[("block", "true")];
 
@@ -45,8 +47,9 @@ impl Album {
     }
 
     /// Feeds the inlet until `halt` is set. A bad picture is reported and left out, and fails the input at the end.
-    pub fn feed(&self, inlet: &Inlet, voice: &Voice, halt: &AtomicBool) -> Result<()> {
+    pub fn feed(self: &Arc<Self>, inlet: &Inlet, voice: &Voice, halt: &AtomicBool) -> Result<()> {
         inlet.source.set_duration(self.period() * self.files.len() as u64);
+        self.clone().tag_orientations(&src_pad(&inlet.source));
         let mut failures = 0;
         for (index, file) in (0..).zip(&self.files).take_while(|_| !halt.load(Ordering::Relaxed)) {
             let (sample, mut buffer) = match decode(file, &inlet.caps) {
@@ -62,15 +65,25 @@ impl Album {
             stamped.set_pts(self.period() * index);
             stamped.set_dts(None);
             stamped.set_duration(self.period());
-            let mut tags = gst::TagList::new();
-            tags.make_mut().add::<gst::tags::ImageOrientation>(&orientation(file), gst::TagMergeMode::Replace);
-            inlet.source.send_event(gst::event::Tag::new(tags));
             if !inlet.push(&sample, buffer, i32::from(self.rate).into()) {
                 break;
             }
         }
         ensure!(failures == 0, "{failures} of {} pictures could not be read", self.files.len());
         Ok(())
+    }
+
+    /// Sends each picture's orientation just ahead of it. An `appsrc` would send the first before the caps.
+    fn tag_orientations(self: Arc<Self>, pad: &gst::Pad) {
+        pad.add_probe(gst::PadProbeType::BUFFER, move |pad, info| {
+            if let Some(index) = info.buffer().and_then(|buffer| self.index(buffer).ok()) {
+                let mut tags = gst::TagList::new();
+                let orientation = orientation(&self.files[index]);
+                tags.make_mut().add::<gst::tags::ImageOrientation>(&orientation, gst::TagMergeMode::Replace);
+                pad.push_event(gst::event::Tag::new(tags));
+            }
+            gst::PadProbeReturn::Ok
+        });
     }
 }
 

@@ -54,7 +54,7 @@ impl Progress {
     }
 
     pub fn show(&mut self) -> Result<()> {
-        let (now, frames, sink) = (Instant::now(), self.frames(), sink_pad(&self.detector));
+        let (now, frames) = (Instant::now(), self.frames());
         if frames == 0 {
             let waits_for = if self.position.lock().is_some() { "getting the model ready" } else { "opening" };
             self.bar.set_message(format!("{waits_for}, {} s", self.started.elapsed().as_secs()));
@@ -69,17 +69,31 @@ impl Progress {
         self.bar.set_message(format!("{}, {pace}", self.count_text()));
 
         if self.bar.length().is_none()
-            && !self.is_camera
-            && let Some(duration) = sink.peer_query_duration::<gst::ClockTime>().filter(|duration| !duration.is_zero())
+            && let Some(duration) = self.duration()
         {
             self.bar.set_style(ProgressStyle::with_template("{prefix}  {wide_bar} {percent:>3}%  {msg}, {eta} left")?);
             self.bar.set_length(duration.mseconds());
             self.bar.reset_eta();
         }
-        let (pts, segment) = (*self.position.lock(), sink.sticky_event::<gst::event::Segment>(0));
-        let time = segment.and_then(|event| event.segment().downcast_ref::<gst::ClockTime>()?.to_stream_time(pts));
-        self.bar.set_position(time.map_or(self.bar.position(), gst::ClockTime::mseconds));
+        self.bar.set_position(self.stream_time().map_or(self.bar.position(), gst::ClockTime::mseconds));
         Ok(())
+    }
+
+    fn duration(&self) -> Option<gst::ClockTime> {
+        let duration = sink_pad(&self.detector).peer_query_duration::<gst::ClockTime>();
+        duration.filter(|duration| !self.is_camera && !duration.is_zero())
+    }
+
+    fn stream_time(&self) -> Option<gst::ClockTime> {
+        let (pts, event) = (*self.position.lock(), sink_pad(&self.detector).sticky_event::<gst::event::Segment>(0)?);
+        event.segment().downcast_ref::<gst::ClockTime>()?.to_stream_time(pts)
+    }
+
+    /// A warning if the stream is far from the end that its header gives. Demuxers say nothing of a file cut short.
+    pub fn shortfall(&self) -> Option<String> {
+        let [reached, whole] = [self.stream_time()?, self.duration()?].map(gst::ClockTime::seconds_f64);
+        let is_short = whole - reached > (whole / 10.0).max(1.0);
+        is_short.then(|| format!("the video ended at {reached:.1} s of {whole:.1} s; the file may be cut short"))
     }
 
     pub fn summary(&self) -> String {

@@ -21,7 +21,7 @@ pub fn upright(detector: &gst::Element) -> Result<gst::Element> {
     // The input's tags no longer describe the frames, and a player would turn them again.
     src_pad(&flip).add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |_, info| {
         let is_tag = info.event().is_some_and(|event| event.type_() == gst::EventType::Tag);
-        if is_tag { gst::PadProbeReturn::Drop } else { gst::PadProbeReturn::Ok }
+        if is_tag { gst::PadProbeReturn::Handled } else { gst::PadProbeReturn::Ok }
     });
     Ok(flip)
 }
@@ -66,20 +66,14 @@ impl Fork {
 pub fn conform(detector: &gst::Element) -> Result<Vec<gst::Element>> {
     let (scaler, fixed) = (make("videoscale", &[])?, filter(&encoder::input_caps())?);
     let chain = vec![make("videoconvert", &[])?, upright(detector)?, scaler.clone(), fixed.clone()];
-    sink_pad(&scaler).add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, info| {
-        let Some(gst::EventView::Caps(event)) = info.event().map(|event| event.view()) else {
-            return gst::PadProbeReturn::Ok;
-        };
-        let Ok(format) = VideoInfo::from_caps(event.caps()) else { return gst::PadProbeReturn::Ok };
+    // Not at the first caps: the tag that turns them comes later.
+    before_first_frame(&sink_pad(&scaler), move |_, format| {
         // 4:2:0 needs even sides, and H.264 at least one macroblock.
         let [width, height] = [format.width(), format.height()].map(|side| side.next_multiple_of(2).max(16) as i32);
         let caps = gst_video::VideoCapsBuilder::new().format(format.format()).width(width).height(height);
-        let colorimetry = event.caps().structure(0).and_then(|caps| caps.get::<String>("colorimetry").ok());
-        fixed.set_property(
-            "caps",
-            caps.pixel_aspect_ratio(format.par()).field_if_some("colorimetry", colorimetry).build(),
-        );
-        gst::PadProbeReturn::Remove
+        let caps = caps.pixel_aspect_ratio(format.par()).field("colorimetry", format.colorimetry().to_string());
+        fixed.set_property("caps", caps.build());
+        Ok(())
     });
     Ok(chain)
 }
