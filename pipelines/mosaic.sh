@@ -11,7 +11,7 @@ cameras=() tiles=()
 for n in "${!uris[@]}"; do
   # Drawing after scaling keeps the labels readable in a small tile.
   cameras+=(uridecodebin "uri=$(quoted "${uris[n]}")" ! "${detector[@]}" "name=camera$n"
-    "camera$n.src" ! video/x-raw ! videoscale ! "video/x-raw,width=$width,height=$height" ! yolov8overlay
+    "camera$n.src" ! video/x-raw ! videoscale ! "video/x-raw,width=$width,pixel-aspect-ratio=1/1" ! yolov8overlay
     ! queue ! "mosaic.sink_$n"
     "camera$n.json" ! lines.)
   row=$((n / columns)) column=$((n % columns))
