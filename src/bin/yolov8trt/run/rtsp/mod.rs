@@ -20,8 +20,9 @@ use super::RtspArgs;
 use super::video::Audience;
 use crate::elements::{is_installed, sink_into, sink_pad};
 
+/// Each keyframe has its parameter sets already. The payloader would repeat them between slices, which ffmpeg misreads.
 const VIEWER_PIPELINE: &str = "appsrc name=frames is-live=true format=time min-latency=0 max-bytes=0 ! \
-    rtph264pay name=pay0 pt=96 config-interval=-1 aggregate-mode=zero-latency";
+    rtph264pay name=pay0 pt=96 aggregate-mode=zero-latency";
 const ROLE: &str = "viewer";
 const TEND_EVERY: Duration = Duration::from_millis(250);
 /// Time for the last frames and the goodbye to reach the viewers.
