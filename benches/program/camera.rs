@@ -17,13 +17,14 @@ pub struct Camera {
 }
 
 impl Camera {
-    /// 30 frames/s of a `videotestsrc` pattern.
+    /// 30 frames/s of a `videotestsrc` pattern, and sound.
     pub fn start(pattern: &str, [width, height]: [usize; 2]) -> Self {
         let (factory, started) = (RTSPMediaFactory::new(), Instant::now());
         factory.set_launch(&format!(
             "videotestsrc name=sensor is-live=true pattern={pattern} foreground-color={} ! \
              video/x-raw,format=I420,width={width},height={height},framerate=30/1 ! \
-             x264enc tune=zerolatency speed-preset=ultrafast key-int-max=30 bitrate=4000 ! rtph264pay name=pay0",
+             x264enc tune=zerolatency speed-preset=ultrafast key-int-max=30 bitrate=4000 ! rtph264pay name=pay0 \
+             audiotestsrc is-live=true samplesperbuffer=160 ! alawenc ! rtppcmapay name=pay1",
             if pattern == "ball" { "0xffff0000" } else { "0xffffffff" }
         ));
         factory.connect_media_configure(move |_, media| {

@@ -89,7 +89,7 @@ fn join(scratch: &Scratch) {
 fn restart(scratch: &Scratch) {
     // Each restart shows the other clip, so that a repeated picture is not taken for a new one.
     scratch.clip("0.mp4", 2000, "identity");
-    scratch.clip("1.mp4", 2000, "videoflip method=horizontal-flip");
+    scratch.clip("1.mp4", 2000, "videoflip video-direction=horiz");
     let start =
         |clip: u64, port: &str| scratch.run(&format!("{clip}.mp4 --rtsp {port} --draw none --inference-interval 1000"));
     let mut camera = start(0, "0");
@@ -114,6 +114,7 @@ fn stall(scratch: &Scratch) {
     let mut other = Command::new("gst-launch-1.0");
     other.args(["rtspsrc", "protocols=tcp", &format!("location={}", run.url()), "!", "fakesink"]);
     let other = scratch.start(other);
+    support::eventually("the other viewer", || other.output().contains("PLAYING").then_some(()));
     watch("delay beside a healthy viewer, ms", &camera, &run.url());
     println!("  {}", resources(&run));
     other.signal(libc::SIGSTOP);

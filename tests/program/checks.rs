@@ -36,7 +36,7 @@ impl Scratch {
     }
 
     pub fn frames(&self, name: &str) -> Vec<Picture> {
-        let viewer = Viewer::of("filesrc", self.path(name).to_str().unwrap());
+        let viewer = Viewer::of("filesrc name=source", self.path(name).to_str().unwrap());
         std::iter::from_fn(|| viewer.next().unwrap()).collect()
     }
 }

@@ -26,6 +26,8 @@ pub fn all() -> Vec<Trial> {
     let probed = trials!(has_codecs() && has_program("ffmpeg") && has_program("ffprobe") =>
         audio_and_timing_are_kept,
         a_rotated_video_plays_upright,
+        an_odd_size_in_a_rare_format_is_converted,
+        a_file_cut_short_is_reported_and_its_frames_are_kept,
     );
     [videos, pictures, probed].into_iter().flatten().collect()
 }
@@ -106,6 +108,9 @@ fn a_signal_leaves_whole_files(scratch: &Scratch) {
         let (json, video) = (format!("{signal}.jsonl"), format!("{signal}.mp4"));
         let run = scratch.run(&format!("long.mp4 --json {json} --output {video}"));
         scratch.await_lines(&json, 10);
+        // Twice, as `timeout` sends it.
+        run.signal(signal);
+        std::thread::yield_now();
         run.signal(signal);
         run.succeeds();
         let lines = scratch.lines(&json).len();
@@ -192,4 +197,24 @@ fn a_rotated_video_plays_upright(scratch: &Scratch) {
     ffmpeg(scratch, "ffmpeg", "-i out.mp4 shown.mp4");
     let frames = scratch.frames("shown.mp4");
     assert!(frames.len() == 5 && frames.iter().all(|frame| frame.size() == [96, 160] && frame.is_red(72, 100)));
+}
+
+fn an_odd_size_in_a_rare_format_is_converted(scratch: &Scratch) {
+    scratch.clip("plain.mp4", 5, "identity");
+    ffmpeg(scratch, "ffmpeg", "-i plain.mp4 -s 161x97 -c:v ffv1 -pix_fmt yuv422p10le in.mkv");
+    scratch.run("in.mkv --output out.mp4 --json out.jsonl").succeeds();
+    assert_finds(&scratch.lines("out.jsonl")[0], BOX);
+    let format = ffmpeg(scratch, "ffprobe", "-show_entries stream=width,height,pix_fmt,nb_frames -of csv out.mp4");
+    assert_eq!(format.trim(), "stream,162,98,yuv420p,5");
+}
+
+fn a_file_cut_short_is_reported_and_its_frames_are_kept(scratch: &Scratch) {
+    scratch.clip("plain.mp4", 200, "identity");
+    ffmpeg(scratch, "ffmpeg", "-i plain.mp4 -c:v mjpeg -movflags faststart in.mov");
+    let whole = fs::read(scratch.path("in.mov")).unwrap();
+    fs::write(scratch.path("in.mov"), &whole[..whole.len() / 2]).unwrap();
+    let mut run = scratch.run("in.mov --output out.mp4 --json out.jsonl");
+    run.wait();
+    assert!(["cut short", "corrupt"].iter().any(|words| run.errors().contains(words)), "{}", run.errors());
+    assert_eq!(scratch.frames("out.mp4").len(), scratch.lines("out.jsonl").len());
 }

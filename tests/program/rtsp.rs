@@ -79,7 +79,7 @@ fn only_the_right_password_is_let_in(scratch: &Scratch) {
     let url = server.url();
     for refused in [url.clone(), with_login(&url, "ann:wrong"), with_login(&url, "bob:s3cret")] {
         let error = Viewer::join(&refused, "tcp").next().err().expect("it is refused");
-        assert!(error.matches(gst::ResourceError::NotAuthorized), "{error}");
+        assert!(error.contains("Unauthorized"), "{error}");
     }
     assert!(Viewer::join(&with_login(&url, "ann:s3cret"), "tcp").picture().is_annotated());
 }
@@ -138,7 +138,7 @@ fn a_restarted_camera_keeps_its_viewer_and_its_recording(scratch: &Scratch) {
     scratch.clip(
         "mirrored.mp4",
         FRAMES,
-        "videoflip method=horizontal-flip ! videoscale ! video/x-raw,width=320,height=192",
+        "videoflip video-direction=horiz ! videoscale ! video/x-raw,width=320,height=192",
     );
     let camera = serve(scratch, CAMERA);
     let camera_url = camera.url();

@@ -177,10 +177,10 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    /// `source` is a description of elements, whose first is given the location.
+    /// `source` is a description of elements, of which `source` is given the location.
     pub fn of(source: &str, location: &str) -> Self {
         let decode = "decodebin ! videoconvert ! video/x-raw,format=RGB ! appsink name=sink sync=false max-buffers=4";
-        let pipeline = Playing::new(&format!("{source} name=source ! {decode}"), |bin| {
+        let pipeline = Playing::new(&format!("{source} ! {decode}"), |bin| {
             bin.by_name("source").unwrap().set_property("location", location);
         });
         Self { sink: pipeline.0.by_name("sink").and_downcast().unwrap(), pipeline }
@@ -188,12 +188,12 @@ impl Viewer {
 
     /// `protocol` is `tcp` or `udp`.
     pub fn join(url: &str, protocol: &str) -> Self {
-        Self::of(&format!("rtspsrc latency=0 protocols={protocol}"), url)
+        Self::of(&format!("rtspsrc name=source latency=0 protocols={protocol} ! application/x-rtp,media=video"), url)
     }
 
     /// The next frame, `None` at the end, or the pipeline's error.
     #[track_caller]
-    pub fn next(&self) -> Result<Option<Picture>, glib::Error> {
+    pub fn next(&self) -> Result<Option<Picture>, String> {
         eventually("a frame", || {
             if let Some(sample) = self.sink.try_pull_sample(gst::ClockTime::from_mseconds(200)) {
                 let format = VideoInfo::from_caps(sample.caps()?).unwrap();
@@ -202,7 +202,8 @@ impl Viewer {
                 ))));
             }
             let message = self.pipeline.0.bus()?.pop_filtered(&[gst::MessageType::Error, gst::MessageType::Eos])?;
-            Some(if let gst::MessageView::Error(failure) = message.view() { Err(failure.error()) } else { Ok(None) })
+            let gst::MessageView::Error(failure) = message.view() else { return Some(Ok(None)) };
+            Some(Err(format!("{}: {:?}", failure.error(), failure.debug())))
         })
     }
 

@@ -66,7 +66,7 @@ pub fn examine() -> Report {
     report.add("engine cache", Optional, cache.context("engines are built at every start; set XDG_CACHE_HOME"));
 
     report.add("GStreamer", Essential, Ok(gst::version_string().into()));
-    let remedy = "frames are copied to the GPU; install GStreamer 1.24 or later with gstreamer1.0-plugins-bad";
+    let remedy = "it needs NVIDIA's driver, and GStreamer 1.24 or later with gstreamer1.0-plugins-bad";
     report.add("CUDA memory", Optional, given(element::cuda::is_available(), "frames can stay on the GPU", remedy));
     let remedy = "meta=roi takes its place; install GStreamer 1.24 or later with gstreamer1.0-plugins-bad";
     report.add("analytics meta", Optional, given(publish::analytics::is_available(), "available", remedy));

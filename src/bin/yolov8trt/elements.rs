@@ -52,10 +52,10 @@ pub fn post_error(element: &gst::Element, error: &anyhow::Error) {
     gst::element_error!(element, gst::StreamError::Failed, ("{error:#}"));
 }
 
-/// An error or a warning in words. The first line of its debug text is only a place in GStreamer's source.
+/// An error or a warning in words. Its debug text starts with a place in GStreamer's source, and ends with the cause.
 pub fn explain(error: &glib::Error, debug: Option<glib::GString>) -> String {
-    let details: Vec<_> = debug.as_deref().unwrap_or_default().lines().skip(1).collect();
-    let (summary, details) = (error.message().trim_end_matches('.'), details.join(" "));
+    let details = debug.as_deref().unwrap_or_default().trim_end().lines().skip(1).last().unwrap_or_default();
+    let summary = error.message().trim_end_matches('.');
     if details.is_empty() || details.contains(summary) { summary.into() } else { format!("{summary} ({details})") }
 }
 

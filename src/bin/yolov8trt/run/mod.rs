@@ -24,12 +24,14 @@ mod video;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use gst::prelude::*;
 use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use self::console::Console;
 use self::input::Input;
@@ -106,19 +108,20 @@ pub fn run(args: &Args) -> Result<bool> {
     let read = [Some(args.model.as_str()), labels.as_deref()].into_iter().flatten().map(PathBuf::from);
     let outputs = paths::plan(args, &inputs, read.chain(args.rtsp.password_file.clone()))?;
     let console = Console::new(args);
-    let audiences = audiences(&args.rtsp, &inputs, &console)?;
+    let audiences = match &args.rtsp.address {
+        None => inputs.iter().map(|_| None).collect::<Vec<_>>(),
+        #[cfg(feature = "rtsp")]
+        Some(address) => rtsp::serve(address, &args.rtsp, &inputs, &console)?,
+        #[cfg(not(feature = "rtsp"))]
+        Some(_) => anyhow::bail!(NO_RTSP_SERVER),
+    };
     // A bad model is reported once, and a good one stays loaded for all the inputs.
     let _setup = detector.setup()?;
     if args.output.is_none() && args.json.is_none() && args.rtsp.address.is_none() && !args.show {
         console.tell("The results are only counted; add --output, --json, --rtsp or --show to see them.");
     }
 
-    let stop = Arc::new(AtomicBool::new(false));
-    // A second Ctrl-C does not wait for the files to be finished.
-    signal_hook::flag::register_conditional_default(SIGINT, stop.clone())?;
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
+    let stop = stop_on_signal()?;
     Ok(thread::scope(|scope| {
         let jobs = inputs.iter().zip(outputs).zip(audiences).map(|((input, outputs), audience)| {
             let job = Job { args, input, outputs, audience, voice: console.voice(input), stop: &stop };
@@ -134,24 +137,18 @@ pub fn run(args: &Args) -> Result<bool> {
     }))
 }
 
-/// Starts the RTSP server if it is asked for, and gives each input its viewers.
-fn audiences(args: &RtspArgs, inputs: &[Input], console: &Console) -> Result<Vec<Option<Box<dyn video::Audience>>>> {
-    match &args.address {
-        None => Ok(inputs.iter().map(|_| None).collect()),
-        #[cfg(feature = "rtsp")]
-        Some(address) => {
-            let server = rtsp::Server::start(address, args)?;
-            let mount = |input: &Input| {
-                let mount = server.mount(input.number);
-                console.tell(&format!("{} is served at {}", input.label, mount.url));
-                Box::new(mount) as _
-            };
-            Ok(inputs.iter().map(|input| input.source.is_ok().then(|| mount(input))).collect())
+/// A flag that Ctrl-C and SIGTERM set. A later signal ends the program without waiting for its files.
+fn stop_on_signal() -> Result<Arc<AtomicBool>> {
+    let (stop, mut signals) = (Arc::new(AtomicBool::new(false)), Signals::new([SIGINT, SIGTERM])?);
+    let (flag, mut first) = (stop.clone(), None);
+    thread::spawn(move || {
+        for signal in &mut signals {
+            flag.store(true, Ordering::Relaxed);
+            // `timeout` and other wrappers deliver one signal twice.
+            if first.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(1) {
+                signal_hook::low_level::exit(128 + signal);
+            }
         }
-        #[cfg(not(feature = "rtsp"))]
-        Some(_) => {
-            let _ = console;
-            anyhow::bail!(NO_RTSP_SERVER)
-        }
-    }
+    });
+    Ok(stop)
 }

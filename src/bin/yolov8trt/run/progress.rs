@@ -68,6 +68,7 @@ impl Progress {
         let pace = if is_silent { "no signal".into() } else { format!("{rate:.1} frames/s") };
         self.bar.set_message(format!("{}, {pace}", self.count_text()));
 
+        self.bar.set_position(self.stream_time().map_or(self.bar.position(), gst::ClockTime::mseconds));
         if self.bar.length().is_none()
             && let Some(duration) = self.duration()
         {
@@ -75,7 +76,6 @@ impl Progress {
             self.bar.set_length(duration.mseconds());
             self.bar.reset_eta();
         }
-        self.bar.set_position(self.stream_time().map_or(self.bar.position(), gst::ClockTime::mseconds));
         Ok(())
     }
 
@@ -93,7 +93,7 @@ impl Progress {
     pub fn shortfall(&self) -> Option<String> {
         let [reached, whole] = [self.stream_time()?, self.duration()?].map(gst::ClockTime::seconds_f64);
         let is_short = whole - reached > (whole / 10.0).max(1.0);
-        is_short.then(|| format!("the video ended at {reached:.1} s of {whole:.1} s; the file may be cut short"))
+        is_short.then(|| format!("the video ended at {reached:.1} s of the file's {whole:.1} s; it may be cut short"))
     }
 
     pub fn summary(&self) -> String {

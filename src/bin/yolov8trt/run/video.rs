@@ -67,11 +67,12 @@ pub fn conform(detector: &gst::Element) -> Result<Vec<gst::Element>> {
     let (scaler, fixed) = (make("videoscale", &[])?, filter(&encoder::input_caps())?);
     let chain = vec![make("videoconvert", &[])?, upright(detector)?, scaler.clone(), fixed.clone()];
     // Not at the first caps: the tag that turns them comes later.
-    before_first_frame(&sink_pad(&scaler), move |_, format| {
+    before_first_frame(&sink_pad(&scaler), move |pad, format| {
         // 4:2:0 needs even sides, and H.264 at least one macroblock.
         let [width, height] = [format.width(), format.height()].map(|side| side.next_multiple_of(2).max(16) as i32);
         let caps = gst_video::VideoCapsBuilder::new().format(format.format()).width(width).height(height);
-        let caps = caps.pixel_aspect_ratio(format.par()).field("colorimetry", format.colorimetry().to_string());
+        let colorimetry = pad.current_caps().and_then(|caps| caps.structure(0)?.get::<String>("colorimetry").ok());
+        let caps = caps.pixel_aspect_ratio(format.par()).field_if_some("colorimetry", colorimetry);
         fixed.set_property("caps", caps.build());
         Ok(())
     });

@@ -17,6 +17,8 @@ use parking_lot::Mutex;
 use self::access::Access;
 use self::broadcast::Broadcast;
 use super::RtspArgs;
+use super::console::Console;
+use super::input::Input;
 use super::video::Audience;
 use crate::elements::{is_installed, sink_into, sink_pad};
 
@@ -28,14 +30,29 @@ const TEND_EVERY: Duration = Duration::from_millis(250);
 /// Time for the last frames and the goodbye to reach the viewers.
 const FAREWELL: Duration = Duration::from_millis(500);
 
-/// It serves until the program ends.
-pub struct Server {
+/// Starts the server, which runs until the program ends, and gives each good input its viewers.
+pub fn serve(
+    address: &str,
+    args: &RtspArgs,
+    inputs: &[Input],
+    console: &Console,
+) -> Result<Vec<Option<Box<dyn Audience>>>> {
+    let server = Server::start(address, args)?;
+    let mount = |input: &Input| {
+        let mount = server.mount(input.number);
+        console.tell(&format!("{} is served at rtsp://{}{}", input.label, server.address, mount.path));
+        Box::new(mount) as _
+    };
+    Ok(inputs.iter().map(|input| input.source.is_ok().then(|| mount(input))).collect())
+}
+
+struct Server {
     mounts: RTSPMountPoints,
     address: SocketAddr,
 }
 
 impl Server {
-    pub fn start(address: &str, args: &RtspArgs) -> Result<Self> {
+    fn start(address: &str, args: &RtspArgs) -> Result<Self> {
         let Access { mut address, login } = Access::new(address, args)?;
         ensure!(
             is_installed("rtph264pay"),
@@ -62,7 +79,7 @@ impl Server {
         Ok(Self { mounts: server.mount_points().context("the server has no mount points")?, address })
     }
 
-    pub fn mount(&self, number: usize) -> Mount {
+    fn mount(&self, number: usize) -> Mount {
         let (factory, broadcast) = (RTSPMediaFactory::new(), Arc::new(Mutex::new(Broadcast::default())));
         factory.set_launch(VIEWER_PIPELINE);
         factory.set_protocols(RTSPLowerTrans::UDP | RTSPLowerTrans::TCP);
@@ -81,7 +98,7 @@ impl Server {
         });
         let path = format!("/{number}");
         self.mounts.add_factory(&path, factory);
-        Mount { url: format!("rtsp://{}{path}", self.address), mounts: self.mounts.clone(), path, broadcast }
+        Mount { mounts: self.mounts.clone(), path, broadcast }
     }
 }
 
@@ -96,8 +113,7 @@ fn auth(user: &str, password: &str) -> RTSPAuth {
 }
 
 /// One input's place on the server.
-pub struct Mount {
-    pub url: String,
+struct Mount {
     mounts: RTSPMountPoints,
     path: String,
     broadcast: Arc<Mutex<Broadcast>>,
