@@ -4,6 +4,7 @@
 #include <NvInfer.h>
 #include <NvOnnxParser.h>
 
+#include <cstdint>
 #include <memory>
 
 namespace {
@@ -86,8 +87,10 @@ bool build(Library const* library, void const* onnx, size_t size, [[maybe_unused
 
 Engine* open_engine(Library const* library, void const* plan, size_t size) {
     auto opened = std::make_unique<Engine>();
-    opened->runtime.reset(static_cast<IRuntime*>(library->runtime(&logger, library->version)));
-    if (!opened->runtime) return nullptr;
+    void* runtime = library->runtime(&logger, library->version);
+    // When CUDA fails to start, TensorRT 10 and 11 return null plus a small offset.
+    if (reinterpret_cast<uintptr_t>(runtime) < 4096) return nullptr;
+    opened->runtime.reset(static_cast<IRuntime*>(runtime));
     opened->engine.reset(opened->runtime->deserializeCudaEngine(plan, size));
     if (!opened->engine) return nullptr;
 #ifdef TRT_MAJOR_RTX
