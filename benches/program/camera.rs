@@ -1,4 +1,5 @@
-//! An RTSP camera that writes the time into each frame, as a row of black and white squares.
+//! An RTSP camera that writes the time into each frame, as black and white squares along the bottom,
+//! where no label is drawn.
 
 use std::time::Instant;
 
@@ -32,7 +33,7 @@ impl Camera {
             sensor.static_pad("src").unwrap().add_probe(gst::PadProbeType::BUFFER, move |_, info| {
                 let (time, mut pixels) =
                     (started.elapsed().as_millis(), info.buffer_mut().unwrap().make_mut().map_writable().unwrap());
-                for row in pixels.chunks_mut(width).take(SQUARE) {
+                for row in pixels.chunks_mut(width).take(height).skip(height - SQUARE) {
                     for (bit, square) in row.chunks_mut(SQUARE).take(BITS).enumerate() {
                         square.fill(if time >> bit & 1 == 1 { 235 } else { 16 });
                     }
@@ -53,7 +54,9 @@ impl Camera {
 
     /// How long ago a picture was taken.
     pub fn age_ms(&self, picture: &Picture) -> f64 {
-        let is_set = |bit: &usize| picture.pixel((bit * SQUARE + SQUARE / 2) as u32, SQUARE as u32 / 2)[1] > 128;
+        let is_set = |bit: &usize| {
+            picture.pixel((bit * SQUARE + SQUARE / 2) as u32, picture.size()[1] - SQUARE as u32 / 2)[1] > 128
+        };
         let taken: u32 = (0..BITS).filter(is_set).map(|bit| 1 << bit).sum();
         self.started.elapsed().as_secs_f64() * 1000.0 - f64::from(taken)
     }

@@ -14,10 +14,12 @@ use std::{env, fs, thread};
 use self::camera::Camera;
 use self::support::{Process, Scratch, Viewer, port};
 
+type Measure = fn(&Scratch);
+
 fn main() {
     gst::init().unwrap();
     let chosen: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let measures: [(&str, fn(&Scratch)); 6] =
+    let measures: [(&str, Measure); 6] =
         [("delay", delay), ("join", join), ("restart", restart), ("stall", stall), ("churn", churn), ("speed", speed)];
     for (name, measure) in
         measures.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))
@@ -122,6 +124,8 @@ fn stall(scratch: &Scratch) {
         watch("delay beside a stopped viewer, ms", &camera, &run.url());
         println!("  {}", resources(&run));
     }
+    drop(other);
+    watch("delay after it has gone, ms", &camera, &run.url());
 }
 
 fn churn(scratch: &Scratch) {
@@ -176,7 +180,7 @@ fn speed(scratch: &Scratch) {
         [time(scratch.run_command("in.mp4 --output out.mp4 --json out.jsonl --overwrite")), time(launch)]
     };
     // The first pair fills the registry.
-    let pairs: Vec<_> = (0..8).map(pair).collect::<Vec<_>>().split_off(1);
+    let pairs: Vec<_> = (0..16).map(pair).collect::<Vec<_>>().split_off(1);
     for (kind, name) in ["elapsed", "CPU"].into_iter().enumerate() {
         report(&format!("run, {name} ms"), pairs.iter().map(|[run, _]| run[kind]).collect());
         report(&format!("gst-launch-1.0, {name} ms"), pairs.iter().map(|[_, launch]| launch[kind]).collect());

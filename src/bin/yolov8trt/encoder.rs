@@ -86,14 +86,15 @@ impl Encoder {
     }
 
     fn try_out(&self, size @ [width, height]: [u32; 2]) -> Result<()> {
-        let (pipeline, sink) = (Pipeline::default(), elements::eager_appsink()?);
-        let source = make("videotestsrc", &[("pattern", "black")])?;
+        let (pipeline, sink) = (Pipeline::default(), make("fakesink", &[])?);
+        let source = make("videotestsrc", &[("pattern", "black"), ("num-buffers", "1")])?;
         pipeline.add(&source)?;
         let caps = VideoCapsBuilder::new().format(VideoFormat::Nv12).width(width as i32).height(height as i32).build();
-        let chain = [vec![filter(&caps)?], self.chain(size, None, true)?, vec![sink.clone().upcast()]].concat();
+        let chain = [vec![filter(&caps)?], self.chain(size, None, true)?, vec![sink.clone()]].concat();
         extend(&src_pad(&source), &chain, None)?;
         pipeline.play()?;
-        sink.try_pull_sample(TRIAL_PATIENCE).map(drop).context("the encoder gave nothing")
+        pipeline.bus().timed_pop_filtered(TRIAL_PATIENCE, &[gst::MessageType::Eos, gst::MessageType::Error]);
+        sink.property::<Option<gst::Sample>>("last-sample").map(drop).context("the encoder gave nothing")
     }
 }
 

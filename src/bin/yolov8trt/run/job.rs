@@ -103,14 +103,16 @@ impl Job<'_> {
         }
 
         let pace = (is_watched && !is_live).then(|| make("clocksync", &[("sync-to-first", "true")])).transpose()?;
-        let annotated_frames = Fork::after(&request("overlay")?, pace.into_iter().collect())?;
+        let (mut overlay, mut chain) = (request("overlay")?, Vec::from_iter(pace));
         if let (Some(Annotated::Pictures { files, encoder }), Some(album)) = (annotated, album) {
-            recording::add_pictures(&annotated_frames.branch()?, detector, album.clone(), files.clone(), encoder)?;
+            let own_sizes = Fork::after(&overlay, std::mem::take(&mut chain))?;
+            recording::add_pictures(&own_sizes.branch()?, detector, album.clone(), files.clone(), encoder)?;
             if !is_watched {
                 return Ok(None);
             }
+            overlay = own_sizes.branch()?;
         }
-        let frames = Fork::after(&annotated_frames.branch()?, video::conform(detector)?)?;
+        let frames = Fork::after(&overlay, [chain, video::conform(detector)?].concat())?;
         if let Some(audience) = &self.audience {
             video::add_audience(&frames.branch()?, &**audience, self.args.bitrate)?;
         }
