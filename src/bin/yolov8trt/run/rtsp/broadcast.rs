@@ -25,9 +25,9 @@ struct Viewer {
 impl Viewer {
     /// Says whether the viewer is ready, and waits for a keyframe.
     fn offer(&mut self, caps: Option<&gst::Caps>, frame: &gst::BufferRef) -> bool {
-        let Some((source, now)) =
-            self.source.upgrade().and_then(|source| source.current_running_time().map(|now| (source, now)))
-        else {
+        // On its way to PLAYING, an element has a clock before it has a base time, and its running time is hours out.
+        let source = self.source.upgrade().filter(|source| source.current_state() == gst::State::Playing);
+        let Some((now, source)) = source.as_ref().and_then(|source| source.current_running_time()).zip(source) else {
             return false;
         };
         let backlog = source.current_level_buffers();
