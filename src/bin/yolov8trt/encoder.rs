@@ -62,7 +62,7 @@ pub fn input_caps() -> gst::Caps {
 impl Encoder {
     /// The best encoder for frames of this size.
     ///
-    /// Hardware is tried on real frames: it may be listed and yet be absent, out of sessions or unable to take the size.
+    /// Hardware is tried for real: it may be listed and yet be absent, out of sessions or unable to take the size.
     pub fn choose(size: [u32; 2]) -> Result<&'static Self> {
         let works = |encoder: &&Self| {
             elements::is_installed(encoder.factory) && (!encoder.is_hardware || encoder.try_out(size).is_ok())

@@ -50,8 +50,8 @@ pub struct Args {
     /// An .onnx file or a TensorRT engine
     #[arg(short, long)]
     model: String,
-    /// Write the annotated video (.mp4, .mov, .mkv) or pictures (.jpg, .png). In PATH, {number} is the input's number and
-    /// {name} its name
+    /// Write the annotated video (.mp4, .mov, .mkv) or pictures (.jpg, .png). In PATH, {number} is the input's number
+    /// and {name} its name
     #[arg(short, long, value_name = "PATH")]
     output: Option<String>,
     /// Write a line of JSON for each frame; - is standard output. With {number} or {name}, each input has its own file
