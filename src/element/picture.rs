@@ -1,7 +1,7 @@
 //! The formats that the elements take, and where a buffer's picture lies.
 
 use anyhow::{Context, Result, ensure};
-use gst_video::{VideoColorRange, VideoFormat, VideoInfo};
+use gst_video::{VideoColorRange, VideoFormat, VideoInfo, VideoInterlaceMode};
 
 use super::cuda;
 use crate::frame::{Colour, Component, FrameLayout, MAX_SIDE, Rect};
@@ -62,6 +62,10 @@ pub struct Picture {
 
 impl Picture {
     pub fn of(buffer: &gst::BufferRef, info: &VideoInfo) -> Result<Self> {
+        ensure!(
+            info.interlace_mode() != VideoInterlaceMode::Fields,
+            "with interlace-mode=fields a buffer does not hold one whole picture; put deinterlace before this element"
+        );
         let (format, meta) = (info.format_info(), buffer.meta::<gst_video::VideoMeta>());
         let (stored, offsets, strides) = match &meta {
             Some(meta) => ([meta.width(), meta.height()], meta.offset(), meta.stride()),
@@ -102,8 +106,9 @@ impl Picture {
                 .get(plane)
                 .and_then(|&stride| usize::try_from(stride).ok())
                 .context("a buffer's stride is negative or missing")?;
-            *component =
-                Component { plane, offset: format.poffset()[number] as usize, row_stride, step, shift_x, shift_y };
+            // GStreamer's table puts V one byte after U in the 16-bit semi-planar formats, and means one sample.
+            let offset = format.poffset()[number].next_multiple_of(format.depth()[number].div_ceil(8)) as usize;
+            *component = Component { plane, offset, row_stride, step, shift_x, shift_y };
             // In a packed plane the subsampled components come later, and span whole groups of pixels.
             let corner = Component { offset: offsets[plane], ..*component }.position(frame.x, frame.y);
             let (row_size, rows) =
