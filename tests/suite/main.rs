@@ -1,5 +1,6 @@
 //! Tests through real pipelines and against the kernels. One that lacks what it needs is reported as ignored.
 
+mod element;
 mod engines;
 mod kernels;
 mod reference;
@@ -12,7 +13,7 @@ fn main() -> std::process::ExitCode {
     gstyolov8trt::register().expect("the elements register");
     gstyolov8trt::element::log_to_gstreamer();
     let mut suite = Suite::default();
-    for add_tests in [engines::add, kernels::add, reference::add] {
+    for add_tests in [element::add, engines::add, kernels::add, reference::add] {
         add_tests(&mut suite);
     }
     suite.run()

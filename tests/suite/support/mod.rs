@@ -1,7 +1,11 @@
 //! Registers tests with what they need, and holds what they share.
 
 pub mod data;
+pub mod models;
+pub mod monitor;
+pub mod process;
 pub mod rig;
+pub mod scene;
 
 use std::sync::Arc;
 
@@ -18,6 +22,8 @@ pub enum Need {
     Nvrtc,
     /// TensorRT-RTX, which builds engines with no GPU.
     Rtx,
+    /// GStreamer elements, by their factories' names.
+    Elements(&'static [&'static str]),
     Other(bool),
 }
 
@@ -28,6 +34,7 @@ impl Need {
             Self::Gpu => Gpu::count().is_ok_and(|count| count > 0),
             Self::Nvrtc => gpu::nvrtc_version().is_ok(),
             Self::Rtx => Library::get().is_ok_and(|library| library.name.contains("RTX")),
+            Self::Elements(names) => names.iter().all(|name| gst::ElementFactory::find(name).is_some()),
             Self::Other(is_met) => is_met,
         }
     }
@@ -68,8 +75,35 @@ impl Suite {
     }
 
     pub fn run(self) -> std::process::ExitCode {
-        libtest_mimic::run(&Arguments::from_args(), self.0).exit_code()
+        let conclusion = libtest_mimic::run(&Arguments::from_args(), self.0);
+        process::remove_scratch();
+        conclusion.exit_code()
     }
+}
+
+/// Registers functions under their own paths, each with a watchdog: `both` on each backend, `once` with no argument.
+macro_rules! tests {
+    ($suite:ident.both($($need:expr),*): $($test:ident),+ $(,)?) => {
+        let needs = [$($need),*];
+        $(let name = $crate::support::tests!(@name $test);
+        $suite.on_both(name, &needs, move |backend| {
+            $crate::support::process::watched(format!("{name}::{backend}"), move || $test(backend))
+        });)+
+    };
+    ($suite:ident.once($($need:expr),*): $($test:ident),+ $(,)?) => {
+        let needs = [$($need),*];
+        $(let name = $crate::support::tests!(@name $test);
+        $suite.test(name, &needs, move || $crate::support::process::watched(name.into(), $test));)+
+    };
+    (@name $test:ident) => {
+        concat!(module_path!(), "::", stringify!($test)).trim_start_matches("suite::")
+    };
+}
+pub(crate) use tests;
+
+#[track_caller]
+pub fn assert_mentions(text: &str, phrases: &[&str]) {
+    assert!(phrases.iter().all(|phrase| text.contains(phrase)), "{text:?} lacks one of {phrases:?}");
 }
 
 pub fn device() -> Device {

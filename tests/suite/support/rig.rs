@@ -1,6 +1,7 @@
 //! Drives a pipeline, with a time limit on everything so that a hang is a failure.
 
 use std::path::Path;
+use std::time::Instant;
 
 use gst::prelude::*;
 use gst_app::{AppSink, AppSrc};
@@ -63,9 +64,69 @@ impl Rig {
 
     /// Every line that the `appsink` called `json` gets until its end.
     pub fn lines(&self) -> Vec<Value> {
-        let parse =
-            |sample: gst::Sample| serde_json::from_slice(&sample.buffer().unwrap().map_readable().unwrap()).unwrap();
-        std::iter::from_fn(|| self.pull("json")).map(parse).collect()
+        self.samples("json").iter().map(parse_line).collect()
+    }
+
+    /// Every sample that an `appsink` gets until its end.
+    pub fn samples(&self, name: &str) -> Vec<gst::Sample> {
+        std::iter::from_fn(|| self.pull(name)).collect()
+    }
+
+    /// Sends one sample to the `appsrc` called `in`.
+    pub fn push(&self, sample: &gst::Sample) {
+        self.element::<AppSrc>("in").push_sample(sample).unwrap();
+    }
+
+    /// The line of JSON for one more frame.
+    pub fn ask(&self, sample: &gst::Sample) -> Value {
+        self.push(sample);
+        parse_line(&self.pull("json").unwrap())
+    }
+
+    /// The element called `y`.
+    pub fn detector(&self) -> gst::Element {
+        self.element("y")
+    }
+
+    pub fn pad(&self, element: &str, pad: &str) -> gst::Pad {
+        self.element::<gst::Element>(element).static_pad(pad).unwrap()
+    }
+
+    pub fn stat<T: for<'a> glib::value::FromValue<'a> + 'static>(&self, field: &str) -> T {
+        self.detector().property::<gst::Structure>("stats").get(field).unwrap()
+    }
+
+    /// Changes state, and waits for any preroll.
+    pub fn reach(&self, state: gst::State) {
+        if self.pipeline.set_state(state).is_err() {
+            panic!("{}", self.error());
+        }
+        self.wait_until(|| self.pipeline.state(gst::ClockTime::ZERO).0 != Ok(gst::StateChangeSuccess::Async));
+    }
+
+    /// Panics on an error.
+    #[track_caller]
+    pub fn wait_until(&self, mut is_done: impl FnMut() -> bool) {
+        let (start, bus) = (Instant::now(), self.pipeline.bus().unwrap());
+        while !is_done() {
+            assert!(start.elapsed() < PATIENCE.into(), "it never happened");
+            if let Some(message) = bus.timed_pop_filtered(gst::ClockTime::MSECOND, &[gst::MessageType::Error]) {
+                panic!("{}", text_of(&message));
+            }
+        }
+    }
+
+    /// The messages until the pipeline's end. Panics on an error.
+    pub fn finish(&self) -> Vec<gst::Message> {
+        let (bus, mut messages) = (self.pipeline.bus().unwrap(), Vec::new());
+        loop {
+            let message = bus.timed_pop(PATIENCE).expect("the pipeline ends");
+            match message.type_() {
+                gst::MessageType::Eos => return messages,
+                gst::MessageType::Error => panic!("{}", text_of(&message)),
+                _ => messages.push(message),
+            }
+        }
     }
 
     /// The text of the error that ends the pipeline.
@@ -77,6 +138,10 @@ impl Rig {
             .timed_pop_filtered(PATIENCE, &[gst::MessageType::Error, gst::MessageType::Eos]);
         text_of(&message.expect("an error"))
     }
+}
+
+pub fn parse_line(sample: &gst::Sample) -> Value {
+    serde_json::from_slice(&sample.buffer().unwrap().map_readable().unwrap()).unwrap()
 }
 
 fn text_of(message: &gst::Message) -> String {
@@ -92,9 +157,30 @@ impl Drop for Rig {
     }
 }
 
+/// The description of `in ! y ! json`, with these properties on `y`.
+pub fn to_json(properties: &str) -> String {
+    format!("appsrc name=in ! yolov8trt name=y {properties} y.json ! appsink name=json")
+}
+
 /// The lines of JSON for these frames, from an element with these properties.
 pub fn detect(properties: &str, samples: impl IntoIterator<Item = gst::Sample>) -> Vec<Value> {
-    let rig = Rig::playing(&format!("appsrc name=in ! yolov8trt name=y {properties} y.json ! appsink name=json"));
+    let rig = Rig::playing(&to_json(properties));
     rig.feed(samples);
     rig.lines()
+}
+
+/// What comes out of a chain of elements.
+pub fn through(chain: &str, samples: impl IntoIterator<Item = gst::Sample>) -> Vec<gst::Sample> {
+    let rig = Rig::playing(&format!("appsrc name=in ! {chain} ! appsink name=out"));
+    rig.feed(samples);
+    rig.samples("out")
+}
+
+/// The error from an element with these properties, as it starts or on this frame.
+pub fn refusal(properties: &str, sample: gst::Sample) -> String {
+    let rig = Rig::new(&to_json(properties));
+    if rig.pipeline.set_state(gst::State::Playing).is_ok() {
+        rig.feed([sample]);
+    }
+    rig.error()
 }

@@ -1,0 +1,204 @@
+//! One stream through state changes, seeks, odd timestamps and changing caps.
+
+use gst::State::{Null, Paused, Playing, Ready};
+use gst::prelude::*;
+use gst_video::VideoFormat;
+
+use crate::support::models::{self, colours, using};
+use crate::support::monitor::{Monitor, Tap};
+use crate::support::process::length;
+use crate::support::rig::{Rig, detect, quoted, to_json};
+use crate::support::scene::{self, FRAME_TIME, assert_numbered, marker, numbered};
+use crate::support::{Backend, Need, Suite, process, tests};
+
+pub fn add(suite: &mut Suite) {
+    tests!(suite.both():
+        an_idle_or_blocked_pad_is_released_at_once, restarting_counts_from_zero, a_stop_during_a_build_leaves_it_usable,
+        a_failed_start_can_be_mended, odd_timestamps_keep_order_and_results, caps_alternate_with_frames_in_flight,
+        two_in_series_drain_a_pool_of_two,
+    );
+    tests!(suite.both(Need::Elements(&["rawvideoparse", "videoconvert"])):
+        nothing_from_before_a_seek_follows_it, a_seek_goes_upstream_once, random_operations_never_hang_or_mix_frames,
+    );
+}
+
+fn an_idle_or_blocked_pad_is_released_at_once(backend: Backend) {
+    let rig = Rig::playing(&format!("{} y.overlay ! appsink name=stuck max-buffers=1", to_json(&colours(backend))));
+    let detector = rig.detector();
+    (0..20).for_each(|number| rig.push(&numbered(number)));
+    rig.wait_until(|| rig.stat::<u64>("frames") >= 4);
+    // The sink never takes another frame, so a release that waited for it would never return.
+    detector.release_request_pad(&rig.pad("y", "overlay"));
+    detector.release_request_pad(&detector.request_pad_simple("overlay").unwrap());
+    rig.feed((20..30).map(numbered));
+    assert_numbered(&rig.lines(), 30);
+}
+
+fn restarting_counts_from_zero(backend: Backend) {
+    let _warm = models::warm(backend);
+    let rig = Rig::new(&format!("{} y.overlay ! fakesink", to_json(&colours(backend))));
+    for round in 0..20 {
+        rig.pipeline.set_state(Playing).unwrap();
+        let line = rig.ask(&numbered(round));
+        assert_eq!(line["frame"], 0);
+        scene::assert_finds(&line, &[marker(round)]);
+        (100..110).for_each(|number| rig.push(&numbered(number)));
+        rig.reach(Ready);
+    }
+}
+
+fn a_stop_during_a_build_leaves_it_usable(backend: Backend) {
+    let edges = [1., 2., 33., 44.];
+    let model = using(&models::boxes([128; 2], &[(edges, 0.9)]), backend);
+    let rig = Rig::playing(&to_json(&format!("{model} cache-dir={}", quoted(process::folder()))));
+    rig.push(&scene::frame([128; 2], &[]));
+    rig.wait_until(|| rig.stat::<u32>("input-width") > 0);
+    rig.reach(Null);
+    rig.pipeline.set_state(Playing).unwrap();
+    scene::assert_finds(&rig.ask(&scene::frame([128; 2], &[])), &[(0, edges)]);
+}
+
+fn a_failed_start_can_be_mended(backend: Backend) {
+    let rig = Rig::new(&to_json(&format!("{} classes=purple", colours(backend))));
+    assert!(rig.pipeline.set_state(Playing).is_err());
+    rig.reach(Null);
+    rig.detector().set_property("classes", "red");
+    rig.pipeline.set_state(Playing).unwrap();
+    scene::assert_finds(&rig.ask(&scene::three()), &scene::THREE[..1]);
+}
+
+fn odd_timestamps_keep_order_and_results(backend: Backend) {
+    let times = [Some(5), Some(5), Some(5), Some(2), None, None, Some(9), Some(0), None, Some(1 << 62)].repeat(5);
+    let stamped = |(number, time): (u32, &Option<u64>)| {
+        scene::edited(&numbered(number), |buffer| buffer.set_pts(time.map(gst::ClockTime::from_nseconds)))
+    };
+    let lines = detect(&colours(backend), (0..).zip(&times).map(stamped));
+    assert_numbered(&lines, 50);
+    assert_eq!(lines.iter().map(|line| line["pts"].as_u64()).collect::<Vec<_>>(), times);
+}
+
+fn caps_alternate_with_frames_in_flight(backend: Backend) {
+    let kinds = [([128, 96], VideoFormat::Rgb), ([128, 128], VideoFormat::Nv12), ([128, 90], VideoFormat::Bgrx)];
+    let frame = |number: u32| {
+        let (size, format) = kinds[number as usize % 3];
+        scene::at(number, &scene::converted(&scene::frame(size, &[marker(number)]), format))
+    };
+    let rig = Rig::playing(&format!(
+        "{} y.overlay ! appsink name=drawn y.src ! appsink name=out",
+        to_json(&colours(backend))
+    ));
+    rig.feed((0..500).map(frame));
+    let (lines, drawn, out) = (rig.lines(), rig.samples("drawn"), rig.samples("out"));
+    assert_eq!([lines.len(), drawn.len(), out.len()], [500; 3]);
+    for (number, line) in lines.iter().enumerate() {
+        scene::assert_within(&scene::objects(line), &[marker(number as u32)], 1.5);
+        let (size, format) = kinds[number % 3];
+        for sample in [&drawn[number], &out[number]] {
+            assert_eq!(sample.caps_owned(), scene::info(format, size).to_caps().ok());
+            assert_eq!(scene::result(sample).height, size[1]);
+        }
+    }
+}
+
+fn two_in_series_drain_a_pool_of_two(backend: Backend) {
+    let model = colours(backend);
+    let rig = Rig::playing(&format!(
+        "appsrc name=in ! yolov8trt name=first {model} ! yolov8trt name=y {model} ! fakesink name=out enable-last-sample=false"
+    ));
+    let (sender, producers) = std::sync::mpsc::channel();
+    let monitor = Monitor::on(&rig.pad("out", "sink"), false);
+    rig.pad("out", "sink").add_probe(gst::PadProbeType::BUFFER, move |_, info| {
+        let results = gstyolov8trt::results(info.buffer().unwrap()).unwrap();
+        sender.send(results.iter().map(|result| result.stream.to_string()).collect::<Vec<_>>()).unwrap();
+        gst::PadProbeReturn::Ok
+    });
+    let (pool, caps) = (gst::BufferPool::new(), numbered(0).caps_owned().unwrap());
+    let mut config = pool.config();
+    config.set_params(Some(&caps), 128 * 96 * 3, 2, 2);
+    pool.set_config(config).and_then(|()| pool.set_active(true)).unwrap();
+    rig.feed((0..7).map(|number| {
+        let mut buffer = pool.acquire_buffer(None).unwrap();
+        buffer.make_mut().copy_from_slice(0, &scene::pixels(&numbered(number))).unwrap();
+        buffer.make_mut().set_pts(FRAME_TIME * u64::from(number));
+        scene::sample(buffer, &caps)
+    }));
+    rig.finish();
+    assert_eq!(monitor.frames(), 7);
+    assert_eq!(producers.try_iter().collect::<Vec<_>>(), [["first", "y"]; 7]);
+}
+
+const CLIP: u32 = 60;
+
+fn seek(rig: &Rig, frame: u32) {
+    rig.pipeline.seek_simple(gst::SeekFlags::FLUSH, FRAME_TIME * u64::from(frame)).unwrap();
+}
+
+fn clip_to_three_sinks(backend: Backend) -> Rig {
+    let outputs = "y.src ! fakesink name=a y.overlay ! fakesink name=b y.json ! fakesink name=c";
+    Rig::new(&format!("{} ! yolov8trt name=y {} {outputs}", scene::clip(CLIP), colours(backend)))
+}
+
+fn nothing_from_before_a_seek_follows_it(backend: Backend) {
+    let rig = clip_to_three_sinks(backend);
+    let monitors = ["a", "b", "c"].map(|sink| Monitor::on(&rig.pad(sink, "sink"), true));
+    for round in 0..30 {
+        rig.reach(if round % 3 == 0 { Paused } else { Playing });
+        if round % 3 == 2 {
+            rig.wait_until(|| monitors.iter().all(Monitor::has_ended));
+        }
+        seek(&rig, round * 17 % CLIP);
+    }
+    rig.reach(Playing);
+    rig.wait_until(|| monitors.iter().all(Monitor::has_ended));
+    assert!(monitors.iter().all(|monitor| monitor.frames() > CLIP));
+}
+
+fn a_seek_goes_upstream_once(backend: Backend) {
+    let (rig, (sender, seeks)) = (clip_to_three_sinks(backend), std::sync::mpsc::channel());
+    rig.pad("y", "sink").add_probe(gst::PadProbeType::EVENT_UPSTREAM, move |_, info| {
+        sender.send(info.event().unwrap().type_()).unwrap();
+        gst::PadProbeReturn::Ok
+    });
+    rig.reach(Paused);
+    seek(&rig, 10);
+    assert_eq!(seeks.try_iter().filter(|&kind| kind == gst::EventType::Seek).count(), 1);
+}
+
+fn random_operations_never_hang_or_mix_frames(backend: Backend) {
+    let (_warm, clip) = (models::warm(backend), scene::clip(CLIP));
+    for seed in 0..length(12, 500) {
+        let mut random = fastrand::Rng::with_seed(seed.into());
+        let rig = Rig::new(&format!(
+            "{clip} ! videoconvert ! capsfilter name=format caps-change-mode=delayed ! yolov8trt name=y {} ! fakesink name=out",
+            colours(backend)
+        ));
+        let (monitor, mut taps) = (Monitor::on(&rig.pad("out", "sink"), true), [("overlay", None), ("json", None)]);
+        for _ in 0..40 {
+            match random.u32(..6) {
+                0 => rig.reach(random.choice([Null, Ready, Paused, Playing]).unwrap()),
+                // These do not wait for the preroll.
+                1 => _ = rig.pipeline.set_state(random.choice([Ready, Paused, Playing]).unwrap()).unwrap(),
+                2 => {
+                    rig.reach(random.choice([Paused, Playing]).unwrap());
+                    seek(&rig, random.u32(..CLIP));
+                }
+                3 => {
+                    let caps =
+                        format!("video/x-raw,format={}", random.choice(["RGB", "NV12", "BGRx", "Y444"]).unwrap());
+                    rig.element::<gst::Element>("format").set_property_from_str("caps", &caps);
+                }
+                4 => {
+                    let (name, tap) = &mut taps[random.usize(..2)];
+                    if tap.take().map(Tap::release).is_none() {
+                        *tap = Some(Tap::request(&rig.detector(), name));
+                    }
+                }
+                _ => std::thread::sleep(std::time::Duration::from_micros(random.u64(..5000))),
+            }
+        }
+        rig.reach(Playing);
+        rig.wait_until(|| monitor.has_ended());
+        taps.into_iter().filter_map(|(_, tap)| tap).for_each(|tap| _ = tap.release());
+        assert!(monitor.frames() > 0, "seed {seed}");
+    }
+}
