@@ -34,7 +34,9 @@ pub fn from_bytes(bytes: &[u8]) -> Result<FrameResult> {
         [] => bail!("the result's bytes are empty"),
     };
     let sized = [result.width, result.height].iter().all(|side| (1..=MAX_SIDE).contains(side));
-    ensure!(rest.is_empty() && sized, "the result's bytes are damaged");
+    let mut spans = result.detections.iter().filter_map(|each| each.mask.as_ref()).flat_map(|mask| &mask.spans);
+    let inside = spans.all(|span| u32::from(span.y) < result.height && u32::from(span.right) <= result.width);
+    ensure!(rest.is_empty() && sized && inside, "the result's bytes are damaged");
     Ok(result)
 }
 
