@@ -2,8 +2,11 @@
 
 mod element;
 mod engines;
+mod exclusive;
 mod kernels;
 mod reference;
+mod results;
+mod scheduler;
 mod support;
 
 use support::Suite;
@@ -13,7 +16,9 @@ fn main() -> std::process::ExitCode {
     gstyolov8trt::register().expect("the elements register");
     gstyolov8trt::element::log_to_gstreamer();
     let mut suite = Suite::default();
-    for add_tests in [element::add, engines::add, kernels::add, reference::add] {
+    for add_tests in
+        [element::add, engines::add, exclusive::add, kernels::add, reference::add, results::add, scheduler::add]
+    {
         add_tests(&mut suite);
     }
     suite.run()

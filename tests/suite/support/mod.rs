@@ -1,5 +1,6 @@
 //! Registers tests with what they need, and holds what they share.
 
+pub mod analytics;
 pub mod data;
 pub mod models;
 pub mod monitor;

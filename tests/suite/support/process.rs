@@ -16,6 +16,17 @@ pub fn length(quick: u32, full: u32) -> u32 {
     if std::env::var_os("YOLOV8TRT_LONG").is_some() { full } else { quick }
 }
 
+/// Whether nothing else uses the GPU, so that a test may measure or take all its memory.
+pub fn is_exclusive() -> bool {
+    std::env::var_os("YOLOV8TRT_EXCLUSIVE").is_some()
+}
+
+/// Lowers one of this process's limits for good.
+pub fn limit(resource: libc::__rlimit_resource_t, most: u64) {
+    // SAFETY: the pointer is to a local.
+    assert_eq!(unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: most, rlim_max: most }) }, 0);
+}
+
 /// Runs a test on a thread that has its name, and fails it if it hangs.
 pub fn watched(name: String, test: impl FnOnce() + Send + 'static) {
     let (running, ended) = mpsc::channel::<()>();
