@@ -194,10 +194,10 @@ impl Flow {
         ticket
     }
 
-    pub fn push_event(&self, event: gst::Event) -> bool {
+    pub fn push_event(&self, event: gst::Event) -> FlowResult {
         let mut state = self.state.lock();
         self.room.wait_while(&mut state, |state| !state.flushing && state.pending.len() >= 2 * MOST_PENDING);
-        let accepted = !state.flushing;
+        let flow = if state.flushing { Err(FlowError::Flushing) } else { Ok(FlowSuccess::Ok) };
         match event.type_() {
             gst::EventType::Eos => state.ended = true,
             gst::EventType::StreamStart => state.ended = false,
@@ -205,7 +205,7 @@ impl Flow {
         }
         // What comes in during a flush is sorted out with the rest when it stops.
         self.enqueue(state, Pending { item: Item::Event(event), ticket: None });
-        accepted
+        flow
     }
 
     fn enqueue(&self, mut state: MutexGuard<State>, pending: Pending) {

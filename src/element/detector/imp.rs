@@ -145,12 +145,14 @@ impl Yolov8Trt {
         answered
     }
 
-    fn forward(&self, event: gst::Event) -> bool {
-        gst::Pad::event_default(&self.sink, Some(&*self.obj()), event)
+    fn forward(&self, event: gst::Event) -> FlowResult {
+        let forwarded = gst::Pad::event_default(&self.sink, Some(&*self.obj()), event);
+        forwarded.then_some(gst::FlowSuccess::Ok).ok_or(gst::FlowError::Error)
     }
 
-    fn sink_event(&self, event: gst::Event) -> bool {
-        let Some(run) = self.run() else { return false };
+    /// A plain "no" during a flush or a stop would reach upstream as an error, so this gives a flow return.
+    fn sink_event(&self, event: gst::Event) -> FlowResult {
+        let run = self.run().ok_or(gst::FlowError::Flushing)?;
         match event.type_() {
             gst::EventType::FlushStart => {
                 run.flow.start_flush();
@@ -164,9 +166,8 @@ impl Yolov8Trt {
                 forwarded
             }
             _ if event.is_serialized() => {
-                let understood =
-                    self.streaming.lock().as_mut().is_some_and(|streaming| streaming.intake.observe(&event));
-                understood && run.flow.push_event(event)
+                self.streaming.lock().as_mut().ok_or(gst::FlowError::Flushing)?.intake.observe(&event)?;
+                run.flow.push_event(event)
             }
             _ => self.forward(event),
         }
@@ -257,8 +258,8 @@ impl ObjectSubclass for Yolov8Trt {
             .chain_function(|_, parent, buffer| {
                 Self::catch_panic_pad_function(parent, || Err(gst::FlowError::Error), |this| this.chain(buffer))
             })
-            .event_function(|_, parent, event| {
-                Self::catch_panic_pad_function(parent, || false, |this| this.sink_event(event))
+            .event_full_function(|_, parent, event| {
+                Self::catch_panic_pad_function(parent, || Err(gst::FlowError::Error), |this| this.sink_event(event))
             })
             .query_function(|_, parent, query| {
                 Self::catch_panic_pad_function(parent, || false, |this| this.sink_query(query))

@@ -84,13 +84,13 @@ impl Intake {
         self.detectors.first().map_or([0; 2], |(size, _)| *size)
     }
 
-    /// Notes what a serialized event says about the frames after it. False for caps that cannot be read.
-    pub fn observe(&mut self, event: &gst::Event) -> bool {
+    /// Notes what a serialized event says about the frames after it. Refuses caps that cannot be read.
+    pub fn observe(&mut self, event: &gst::Event) -> Result<(), gst::FlowError> {
         match event.view() {
             gst::EventView::Caps(caps) => {
                 let format = VideoInfo::from_caps(caps.caps()).map(|info| Format { caps: caps.caps_owned(), info });
                 self.format = format.ok().map(Arc::new);
-                return self.format.is_some();
+                self.format.as_ref().ok_or(gst::FlowError::NotNegotiated)?;
             }
             gst::EventView::Segment(segment) => self.segment = segment.segment().downcast_ref().cloned(),
             gst::EventView::Tag(tags) => {
@@ -102,7 +102,7 @@ impl Intake {
             }
             _ => {}
         }
-        true
+        Ok(())
     }
 
     /// Takes back the frames that have not started, for a flush or a stop.
