@@ -1,7 +1,7 @@
 //! The formats that the elements take, and where a buffer's picture lies.
 
 use anyhow::{Context, Result, ensure};
-use gst_video::{VideoColorRange, VideoFormat, VideoInfo};
+use gst_video::{VideoColorRange, VideoFormat, VideoInfo, VideoInterlaceMode};
 
 use super::cuda;
 use crate::frame::{Colour, Component, FrameLayout, MAX_SIDE, Rect};
@@ -62,6 +62,10 @@ pub struct Picture {
 
 impl Picture {
     pub fn of(buffer: &gst::BufferRef, info: &VideoInfo) -> Result<Self> {
+        ensure!(
+            info.interlace_mode() != VideoInterlaceMode::Fields,
+            "with interlace-mode=fields a buffer does not hold one whole picture; put deinterlace before this element"
+        );
         let (format, meta) = (info.format_info(), buffer.meta::<gst_video::VideoMeta>());
         let (stored, offsets, strides) = match &meta {
             Some(meta) => ([meta.width(), meta.height()], meta.offset(), meta.stride()),
