@@ -19,7 +19,7 @@ pub enum Space {
 
 pub struct Mapping {
     maps: Vec<GstMapInfo>,
-    /// Each plane's address and size.
+    /// Each plane's address and size. One that the format lacks is empty, and not null, so that it makes a slice.
     planes: [(usize, usize); 3],
     flags: GstMapFlags,
     /// Keeps the buffer from going back to its pool.
@@ -48,7 +48,7 @@ impl Mapping {
 
     fn new(buffer: &gst::BufferRef, picture: &Picture, space: Space, access: GstMapFlags) -> Result<Self> {
         let flags = access | if space == Space::Device { cuda::MAP_CUDA } else { 0 };
-        let mut this = Self { maps: Vec::new(), planes: [(0, 0); 3], flags, _buffer: None };
+        let mut this = Self { maps: Vec::new(), planes: [(1, 0); 3], flags, _buffer: None };
         let mut last_mapped = None;
         for (plane, mapped) in picture.planes.iter().zip(&mut this.planes).filter(|(plane, _)| plane.rows > 0) {
             let end = plane.offset.saturating_add(plane.size());
@@ -96,9 +96,7 @@ impl Mapping {
         sorted.sort_unstable();
         ensure!(sorted.is_sorted_by(|a, b| a.0 + a.1 <= b.0), "cannot draw on a buffer whose planes overlap");
         // SAFETY: the ranges are mapped for writing while `self` is borrowed, and do not overlap.
-        Ok(self.planes.map(|(address, size)| {
-            if size == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(address as *mut u8, size) } }
-        }))
+        Ok(self.planes.map(|(address, size)| unsafe { std::slice::from_raw_parts_mut(address as *mut u8, size) }))
     }
 }
 
@@ -108,9 +106,9 @@ impl Pixels for Mapping {
             return Planes::Device(self.addresses());
         }
         // SAFETY: the ranges are mapped in system memory while `self` is borrowed.
-        Planes::Host(self.planes.map(|(address, size)| {
-            if size == 0 { &[] } else { unsafe { std::slice::from_raw_parts(address as *const u8, size) } }
-        }))
+        Planes::Host(
+            self.planes.map(|(address, size)| unsafe { std::slice::from_raw_parts(address as *const u8, size) }),
+        )
     }
 }
 

@@ -115,7 +115,7 @@ impl Picture {
                 (frame.width.div_ceil(1 << shift_x) as usize * step, frame.height.div_ceil(1 << shift_y) as usize);
             planes[plane] = Plane { offset: corner, row_stride, row_size, rows };
             ensure!(row_size <= row_stride, "a buffer's stride of {row_stride} bytes is shorter than its rows");
-            let is_aligned = format.depth()[0] <= 8 || (corner | row_stride) % 2 == 0;
+            let is_aligned = format.depth()[0] <= 8 || (corner | row_stride).is_multiple_of(2);
             ensure!(is_aligned, "a buffer's 16-bit samples start at an odd byte");
             ensure!(u32::try_from(planes[plane].size()).is_ok(), "a buffer's plane is over 4 GiB");
         }

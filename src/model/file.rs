@@ -13,6 +13,7 @@ use super::{limits, onnx};
 
 const EXPORT: &str = "make one with `yolo export model=yolov8n.pt format=onnx`";
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each model")]
 pub enum Content {
     /// The file, less its graph, and the tidied graph.
     Onnx(onnx::File, onnx::Graph),

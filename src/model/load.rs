@@ -42,7 +42,8 @@ fn stamp(path: &Path) -> Stamp {
 impl Model {
     pub fn load(options: &Options, inspect: Inspect) -> Result<Arc<Self>> {
         type Slot = Arc<Mutex<Weak<Model>>>;
-        static LOADED: Lazy<Mutex<HashMap<(Options, [Stamp; 2]), Slot>>> = Lazy::new(Mutex::default);
+        type Key = (Options, [Stamp; 2]);
+        static LOADED: Lazy<Mutex<HashMap<Key, Slot>>> = Lazy::new(Mutex::default);
         let key = (options.clone(), [stamp(&options.path), options.label_file.as_deref().and_then(stamp)]);
         let slot = {
             let mut loaded = LOADED.lock();

@@ -39,6 +39,7 @@ pub struct Options {
 }
 
 /// What a model runs from.
+#[expect(clippy::large_enum_variant, reason = "there is one for each model")]
 pub enum Program {
     /// The graph is cut where the model has a cut. The file holds its versions.
     Onnx {

@@ -69,8 +69,8 @@ mod tests {
         assert_eq!((demand(&mut batching, 2), batching.choose(200)), (vec![], (1, None)));
         assert_eq!((demand(&mut batching, 200), demand(&mut batching, 10)), (vec![64], vec![]));
         batching.finish_build(true);
-        assert_eq!([32, 33, 500].map(|waiting| batching.choose(waiting).0), [1, 64, 64]);
         assert_eq!(demand(&mut batching, 10), [16]);
+        assert_eq!([32, 33, 500].map(|waiting| batching.choose(waiting).0), [1, 64, 64]);
     }
 
     #[test]

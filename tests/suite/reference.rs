@@ -156,7 +156,7 @@ fn detect_in_batches(size: [u32; 2], samples: &[gst::Sample], batch: usize) -> V
 
 /// Checks the share of confident detections, on either side, that have a twin on the other.
 fn check(name: &str, found: &[Value], expected: &[Value], target: f64) {
-    let (mut matched, mut total) = (0, 0);
+    let (mut matched, mut total, mut odd_ones) = (0, 0, Vec::new());
     for (found, expected) in found.iter().zip(expected) {
         if expected.get("classes").is_some() {
             (matched, total) =
@@ -165,15 +165,22 @@ fn check(name: &str, found: &[Value], expected: &[Value], target: f64) {
         }
         for (these, those) in [(found, expected), (expected, found)] {
             for this in these["detections"].as_array().unwrap().iter().filter(|this| number(&this["score"]) > 0.28) {
-                matched +=
-                    usize::from(those["detections"].as_array().unwrap().iter().any(|that| are_twins(this, that)));
+                let has_twin = those["detections"].as_array().unwrap().iter().any(|that| are_twins(this, that));
+                if has_twin {
+                    matched += 1;
+                } else {
+                    odd_ones.push(format!(
+                        "{}: {} {} {}",
+                        expected["image"], this["score"], this["box"], this["keypoints"]
+                    ));
+                }
                 total += 1;
             }
         }
     }
     let share = matched as f64 / total as f64;
     println!("agreement of {name}: {:.2}% of {total}, target {}%", share * 100.0, target * 100.0);
-    assert!(share >= target);
+    assert!(share >= target, "these have no twin:\n{}", odd_ones.join("\n"));
 }
 
 fn number(value: &Value) -> f32 {

@@ -64,7 +64,7 @@ impl Filters {
         place: impl Fn(usize, [i32; 2]) -> Place,
     ) -> Result<Self> {
         // For each chunk, by tap and offset, the weights' positions that its eight values meet.
-        let mut chunks: BTreeMap<(i32, isize), Vec<(usize, [usize; 3])>> = BTreeMap::new();
+        let mut chunks: BTreeMap<(i32, isize), Vec<_>> = BTreeMap::new();
         for (row, column) in (0..layer.side * layer.side).map(|tap| (tap / layer.side, tap % layer.side)) {
             for channel in 0..layer.channels {
                 let Place { tap: [right, down], offset } =

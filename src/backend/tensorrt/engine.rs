@@ -90,8 +90,8 @@ impl Engine {
 
     /// The kernels that TensorRT-RTX has compiled for this engine's contexts.
     pub fn save_kernels(&self) -> Result<Option<Vec<u8>>> {
-        // SAFETY: the engine is alive.
         self.with(|engine| {
+            // SAFETY: the engine is alive.
             received(|receive, receiver| unsafe { (self.library.shim.save_kernels)(engine, receive, receiver) })
         })
     }
@@ -157,8 +157,8 @@ impl Context {
             let (least, best, most) = (profile(0), profile(1), profile(2));
             let [width, height] = size.map_or([best[3], best[2]], |size| size.map(i64::from));
             let shape = [least[0], best[1], height.max(least[2]).min(most[2]), width.max(least[3]).min(most[3])];
-            // SAFETY: the context is alive, and the name is its engine's.
             attempt("set the input's shape", || {
+                // SAFETY: the context is alive, and the name is its engine's.
                 unsafe { (shim.set_input_shape)(handle as Handle, input.name, &shape) }.then_some(())
             })?;
         }
