@@ -27,7 +27,8 @@ constexpr u32 LETTERBOX_THREADS = 128, LETTERBOX_ROWS = 8;
 // The two samples around a position on one axis, as byte offsets.
 struct __align__(16) Taps {
     u32 near, far;
-    float weight;
+    // The far sample's, in 2048ths.
+    u32 weight;
     u32 inside;
 };
 
@@ -51,21 +52,21 @@ __device__ inline Position locate(const Slot& slot, u32 component, u32 direction
 __device__ inline Taps taps(const Slot& slot, u32 component, u32 direction, u32 pixel) {
     const Position position = locate(slot, component, direction, pixel);
     const u32 near = position.at;
-    const float weight = position.at - near;
+    const u32 weight = (position.at - near) * 2048.0f + 0.5f;
     // A sample with no weight is not fetched: at 1080p that is two rows in three.
-    return {near * position.step, (near + (weight > 0.0f)) * position.step, weight, position.inside};
+    return {near * position.step, (near + (weight > 0)) * position.step, weight, position.inside};
 }
 
+// In fixed point, and rounded as OpenCV rounds, so that RGB frames give the very input that Ultralytics makes.
 template <class Sample> __device__ inline float interpolate(const u8* samples, Taps across, Taps down) {
-    // A sample in the low bits of 2^23 is a float already, which spares the slow conversion unit.
-    constexpr float BIAS = 8388608.0f;
-    auto biased = [&](u32 offset) { return __uint_as_float(0x4b000000u | __ldg(reinterpret_cast<const Sample*>(samples + offset))); };
-    auto row = [&](u32 offset) {
-        const float near = biased(offset + across.near);
-        return (near - BIAS) + across.weight * (biased(offset + across.far) - near);
+    auto sample = [&](u32 offset) -> u32 { return __ldg(reinterpret_cast<const Sample*>(samples + offset)); };
+    auto quarters = [&](u32 row, u32 weight) {
+        const u32 blended = sample(row + across.near) * (2048 - across.weight) + sample(row + across.far) * across.weight;
+        return __umulhi(weight << 16, blended >> 4);
     };
-    const float near = row(down.near);
-    return down.weight > 0.0f ? near + down.weight * (row(down.far) - near) : near;
+    const u32 level = (quarters(down.near, 2048 - down.weight) + (down.weight ? quarters(down.far, down.weight) : 0) + 2) >> 2;
+    // A number in the low bits of 2^23 is a float already, which spares the slow conversion unit.
+    return __uint_as_float(0x4b000000u | level) - 8388608.0f;
 }
 
 __device__ inline float affine(const float (&weights)[4], const float (&values)[3]) {

@@ -24,6 +24,25 @@ fn taps(layout: &FrameLayout, letterbox: &Letterbox, direction: usize, length: u
     (0..length).map(|at| axis.source(at).map(|position| layout.components.map(|each| around(each, position)))).collect()
 }
 
+fn weighted_mean(sample: impl Fn(usize) -> u16, across: &Taps, down: &Taps) -> f32 {
+    let row =
+        |start: usize| across.iter().map(|&(offset, weight)| weight * f32::from(sample(start + offset))).sum::<f32>();
+    down.iter().map(|&(start, weight)| weight * row(start)).sum()
+}
+
+/// In fixed point, and rounded as OpenCV rounds, so that RGB frames give the very input that Ultralytics makes.
+fn bilinear(sample: impl Fn(usize) -> u16, across: &Taps, down: &Taps) -> f32 {
+    let pair = |taps: &Taps| {
+        let (far, weight) = taps.get(1).map_or((taps[0].0, 0), |&(far, weight)| (far, (weight * 2048.0 + 0.5) as u64));
+        [(taps[0].0, 2048 - weight), (far, weight)]
+    };
+    let blended = |start: usize| {
+        pair(across).iter().map(|&(offset, weight)| u64::from(sample(start + offset)) * weight).sum::<u64>()
+    };
+    let quarters: u64 = pair(down).iter().map(|&(start, weight)| (weight * (blended(start) >> 4)) >> 16).sum();
+    ((quarters + 2) >> 2) as f32
+}
+
 /// Fills `input`, which is one or three planes of `size`.
 pub fn fill(
     input: &mut [f32],
@@ -38,10 +57,10 @@ pub fn fill(
     let (to_rgb, wide) = (layout.to_rgb(), layout.sample_bytes() == 2);
     let affine =
         |weights: [f32; 4], [a, b, c]: [f32; 3]| weights[0] * a + (weights[1] * b + (weights[2] * c + weights[3]));
-    let interpolate = |samples: &[u8], across: &Taps, down: &Taps| -> f32 {
-        let sample = |at: usize| f32::from(u16::from_le_bytes([samples[at], if wide { samples[at + 1] } else { 0 }]));
-        let row = |start: usize| across.iter().map(|&(offset, weight)| weight * sample(start + offset)).sum::<f32>();
-        down.iter().map(|&(start, weight)| weight * row(start)).sum()
+    let is_antialiased = letterbox.axes.iter().any(|axis| axis.reach > 1.0);
+    let interpolate = |samples: &[u8], across: &Taps, down: &Taps| {
+        let sample = |at: usize| u16::from_le_bytes([samples[at], if wide { samples[at + 1] } else { 0 }]);
+        if is_antialiased { weighted_mean(sample, across, down) } else { bilinear(sample, across, down) }
     };
     let plane = columns.len() * rows.len();
     for (y, down) in rows.iter().enumerate() {

@@ -60,9 +60,9 @@ pub fn equals_the_cpu() {
                     Packing::HalfPlanes => half(at),
                     Packing::HalfQuads => half(at % pixels * 4 + at / pixels),
                 };
-                // A level that lies at a half may round either way.
+                // A sample at a half may round either way, and a level of chroma is two of blue.
                 assert!(
-                    (found - expected).abs() < 1.25 / 255.0,
+                    (found - expected).abs() < 3.5 / 255.0,
                     "{format:?} {:?} at {at}: {found}, not {expected}",
                     request.letterbox
                 );
