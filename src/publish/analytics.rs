@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use glib::ffi::{GQuark, gboolean};
 use glib::translate::{IntoGlib, IntoGlibPtr};
 use gst::ffi::GstBuffer;
+use gst_video::video_meta::VideoMetaTransformScale;
 use once_cell::sync::Lazy;
 
 use super::sibling::{self, function};
@@ -63,6 +64,17 @@ static API: Lazy<Option<Api>> = Lazy::new(|| {
 
 pub fn is_available() -> bool {
     API.is_some()
+}
+
+/// Gives a copy of `source` its boxes back. GStreamer 1.28.1 loses them when it copies a buffer, but not when it scales one.
+pub fn restore(copy: &mut gst::BufferRef, source: &gst::BufferRef, info: &gst_video::VideoInfo) -> Result<()> {
+    let is_relation = |api: glib::Type| api.name() == "GstAnalyticsRelationMetaAPI";
+    let Some(meta) = source.iter_meta::<gst::Meta>().find(|meta| is_relation(meta.api())) else { return Ok(()) };
+    copy.foreach_meta_mut(|copied| {
+        use gst::buffer::BufferMetaForeachAction::{Keep, Remove};
+        std::ops::ControlFlow::Continue(if is_relation(copied.api()) { Remove } else { Keep })
+    });
+    meta.transform(copy, &VideoMetaTransformScale::new(info, info)).context("cannot copy the analytics meta")
 }
 
 /// Attaches one stream's results.

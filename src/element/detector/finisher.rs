@@ -165,7 +165,9 @@ impl Finisher {
             classes,
         };
 
+        let shared = (!buffer.is_writable()).then(|| buffer.clone());
         let writable = buffer.make_mut();
+        shared.map(|shared| analytics::restore(writable, &shared, &format.info)).transpose()?;
         meta::attach(writable, &result)?;
         if self.metas.contains(Metas::ANALYTICS) {
             self.analytics.attach(writable, &result, times.running_time)?;

@@ -11,6 +11,7 @@ use crate::element::cuda::{self, Context};
 use crate::element::mapping::{Mapping, Space};
 use crate::element::picture::Picture;
 use crate::element::properties::style;
+use crate::publish::analytics;
 
 /// Buffers for one format, in system memory or in one CUDA context. There are as many as downstream holds.
 struct Pool {
@@ -91,6 +92,7 @@ impl OverlayPad {
             gst::BufferCopyFlags::FLAGS | gst::BufferCopyFlags::TIMESTAMPS | gst::BufferCopyFlags::META,
         );
         source.copy_into(copy_mut, details, ..)?;
+        analytics::restore(copy_mut, &source, &format.info)?;
         let whole = (format.info.width(), format.info.height());
         // The copy is the frame that the caps describe, so a crop to that has been made.
         if let Some(crop) =

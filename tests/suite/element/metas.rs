@@ -11,7 +11,7 @@ pub fn add(suite: &mut Suite) {
     let has_analytics = Need::Other(analytics::is_complete());
     tests!(suite.both(): regions_carry_class_score_track_and_keypoints, no_flags_attach_only_our_own);
     tests!(suite.both(Need::Elements(&["videoconvert", "videoscale"])): results_survive_conversion_and_scaling);
-    tests!(suite.both(has_analytics): analytics_has_boxes_and_tracks, analytics_has_masks_rotated_boxes_and_classes);
+    tests!(suite.both(has_analytics): analytics_has_boxes_and_tracks, a_second_detector_keeps_the_boxes_of_a_shared_buffer, analytics_has_masks_rotated_boxes_and_classes);
     tests!(suite.both(has_analytics, Need::Elements(&["ioutracker"])): ioutracker_follows_our_boxes);
     tests!(suite.once(Need::Other(!gstyolov8trt::publish::analytics::is_available())): missing_analytics_is_an_error);
 }
@@ -86,9 +86,16 @@ fn analytics_has_boxes_and_tracks(backend: Backend) {
     }
 }
 
+fn a_second_detector_keeps_the_boxes_of_a_shared_buffer(backend: Backend) {
+    let (model, holder) = (colours(backend), "appsink async=false wait-on-eos=false");
+    let chain =
+        format!("yolov8trt {model} classes=red ! tee name=t ! {holder} t. ! yolov8trt {model} classes=green,blue");
+    assert_within(&analytics_objects(&through(&chain, [scene::three()])[0]), &THREE, 0.0);
+}
+
 fn analytics_has_masks_rotated_boxes_and_classes(backend: Backend) {
     let run = |model| {
-        through(&format!("yolov8trt {}", using(&model, backend)), [scene::frame([128; 2], &[])])[0]
+        through(&format!("yolov8trt name=y {} y.overlay", using(&model, backend)), [scene::frame([128; 2], &[])])[0]
             .buffer_owned()
             .unwrap()
     };
