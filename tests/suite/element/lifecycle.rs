@@ -1,5 +1,9 @@
 //! One stream through state changes, seeks, odd timestamps and changing caps.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
 use gst::State::{Null, Paused, Playing, Ready};
 use gst::prelude::*;
 use gst_video::VideoFormat;
@@ -13,10 +17,11 @@ use crate::support::{Backend, Need, Suite, process, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.both():
-        an_idle_or_blocked_pad_is_released_at_once, restarting_counts_from_zero, a_stop_during_a_build_leaves_it_usable,
-        a_failed_start_can_be_mended, odd_timestamps_keep_order_and_results, caps_alternate_with_frames_in_flight,
-        two_in_series_drain_a_pool_of_two,
-    );
+           an_idle_or_blocked_pad_is_released_at_once, restarting_counts_from_zero, a_stop_during_a_build_leaves_it_usable,
+           a_failed_start_can_be_mended, odd_timestamps_keep_order_and_results, caps_alternate_with_frames_in_flight,
+           two_in_series_drain_a_pool_of_two, a_new_stream_may_follow_the_end, a_fast_camera_builds_no_backlog,
+    an_event_that_a_stop_refuses_is_no_error,
+       );
     tests!(suite.both(Need::Elements(&["rawvideoparse", "videoconvert"])):
         nothing_from_before_a_seek_follows_it, a_seek_goes_upstream_once, random_operations_never_hang_or_mix_frames,
     );
@@ -125,6 +130,64 @@ fn two_in_series_drain_a_pool_of_two(backend: Backend) {
     rig.finish();
     assert_eq!(monitor.frames(), 7);
     assert_eq!(producers.try_iter().collect::<Vec<_>>(), [["first", "y"]; 7]);
+}
+
+fn a_new_stream_may_follow_the_end(backend: Backend) {
+    let rig = Rig::playing(&to_json(&colours(backend)));
+    let monitor = Monitor::on(&rig.pad("json", "sink"), false);
+    // As a playlist does, this keeps the end from the sink, which would take nothing after it.
+    rig.pad("json", "sink").add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |_, info| {
+        match info.event().unwrap().type_() {
+            gst::EventType::Eos => gst::PadProbeReturn::Drop,
+            _ => gst::PadProbeReturn::Ok,
+        }
+    });
+    rig.feed((0..3).map(numbered));
+    rig.wait_until(|| monitor.has_ended());
+    let (input, frame) = (rig.pad("y", "sink"), numbered(7));
+    let (start, caps) = (gst::event::StreamStart::new("next"), gst::event::Caps::new(&frame.caps_owned().unwrap()));
+    let segment = gst::event::Segment::new(&gst::FormattedSegment::<gst::ClockTime>::new());
+    assert!([start, caps, segment].into_iter().all(|event| input.send_event(event)));
+    input.chain(frame.buffer_owned().unwrap()).unwrap();
+    rig.wait_until(|| monitor.frames() == 4);
+}
+
+fn a_fast_camera_builds_no_backlog(backend: Backend) {
+    let rig =
+        Rig::new(&format!("appsrc name=in is-live=true ! yolov8trt name=y {} ! fakesink name=out", colours(backend)));
+    let (inside, most) = (Arc::new(AtomicI32::new(0)), Arc::new(AtomicI32::new(0)));
+    for (pad, change) in [(rig.pad("y", "sink"), 1), (rig.pad("out", "sink"), -1)] {
+        let (inside, most) = (inside.clone(), most.clone());
+        pad.add_probe(gst::PadProbeType::BUFFER, move |_, _| {
+            most.fetch_max(inside.fetch_add(change, Relaxed), Relaxed);
+            gst::PadProbeReturn::Ok
+        });
+    }
+    rig.pipeline.set_state(Playing).unwrap();
+    rig.feed(vec![scene::three(); 3000]);
+    rig.finish();
+    assert!(inside.load(Relaxed) == 0 && most.load(Relaxed) < 80, "{most:?} frames were inside at once");
+}
+
+fn an_event_that_a_stop_refuses_is_no_error(backend: Backend) {
+    let rig = Rig::playing(&format!("yolov8trt name=y {} ! fakesink async=false", colours(backend)));
+    let (upstream, (sender, flows)) = (gst::Pad::builder(gst::PadDirection::Src).build(), std::sync::mpsc::channel());
+    upstream.set_active(true).unwrap();
+    assert!(upstream.push_event(gst::event::StreamStart::new("camera")));
+    upstream.link(&rig.pad("y", "sink")).unwrap();
+    // Source pads are deactivated first, so this is when the element has stopped and its sink pad has not.
+    rig.pad("y", "src").connect_notify(Some("caps"), move |pad, _| {
+        if pad.current_caps().is_none() {
+            upstream
+                .store_sticky_event(&gst::event::Segment::new(&gst::FormattedSegment::<gst::ClockTime>::new()))
+                .unwrap();
+            let _ = sender.send(upstream.push(gst::Buffer::new()));
+        }
+    });
+    rig.pad("y", "src").push_event(gst::event::StreamStart::new("earlier"));
+    rig.pad("y", "src").push_event(gst::event::Caps::new(&scene::three().caps_owned().unwrap()));
+    rig.reach(Ready);
+    assert_eq!(flows.try_recv(), Ok(Err(gst::FlowError::Flushing)));
 }
 
 const CLIP: u32 = 60;

@@ -54,13 +54,13 @@ fn a_skipped_frame_shows_the_last_result(backend: Backend) {
 
 fn another_branch_never_sees_the_drawing(backend: Backend) {
     let rig = Rig::playing(&format!(
-        "appsrc name=in ! tee name=t ! queue ! appsink name=other t. ! queue ! yolov8trt name=y {} \
+        "appsrc name=in ! tee name=t ! queue ! appsink name=other wait-on-eos=false t. ! queue ! yolov8trt name=y {} \
          y.overlay ! identity sleep-time=2000 ! fakesink y.src ! yolov8overlay ! fakesink",
         colours(backend)
     ));
     rig.feed((0..30).map(numbered));
-    let others = rig.samples("other");
     rig.finish();
+    let others = rig.samples("other");
     assert_eq!(others.len(), 30);
     for (number, other) in (0..).zip(&others) {
         assert!(pixels(other) == pixels(&numbered(number)));

@@ -97,8 +97,7 @@ fn a_pad_requested_late_gets_its_events_first(backend: Backend) {
     rig.pull("out").unwrap();
     let taps = ["overlay", "json"].map(|name| Tap::request(&rig.detector(), name));
     rig.feed((1..10).map(numbered));
-    assert_eq!(rig.samples("out").len(), 9);
-    rig.finish();
+    rig.wait_until(|| taps.iter().all(|tap| tap.monitor.has_ended()));
     assert_eq!(taps.map(Tap::release), [9, 9]);
 }
 

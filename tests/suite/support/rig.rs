@@ -116,7 +116,7 @@ impl Rig {
         }
     }
 
-    /// The messages until the pipeline's end. Panics on an error.
+    /// The messages until the pipeline's end. Panics on an error. The other waits discard messages, so they come after.
     pub fn finish(&self) -> Vec<gst::Message> {
         let (bus, mut messages) = (self.pipeline.bus().unwrap(), Vec::new());
         loop {
