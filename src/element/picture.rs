@@ -106,8 +106,8 @@ impl Picture {
                 .get(plane)
                 .and_then(|&stride| usize::try_from(stride).ok())
                 .context("a buffer's stride is negative or missing")?;
-            // GStreamer's table puts V one byte after U in the 16-bit semi-planar formats, and means one sample.
-            let offset = format.poffset()[number].next_multiple_of(format.depth()[number].div_ceil(8)) as usize;
+            // For P010 and P012, GStreamer gives V's offset in samples instead of bytes.
+            let offset = format.poffset()[number].next_multiple_of(format.depth()[0].div_ceil(8)) as usize;
             *component = Component { plane, offset, row_stride, step, shift_x, shift_y };
             // In a packed plane the subsampled components come later, and span whole groups of pixels.
             let corner = Component { offset: offsets[plane], ..*component }.position(frame.x, frame.y);
@@ -115,7 +115,7 @@ impl Picture {
                 (frame.width.div_ceil(1 << shift_x) as usize * step, frame.height.div_ceil(1 << shift_y) as usize);
             planes[plane] = Plane { offset: corner, row_stride, row_size, rows };
             ensure!(row_size <= row_stride, "a buffer's stride of {row_stride} bytes is shorter than its rows");
-            let is_aligned = format.depth()[0] <= 8 || (corner | row_stride) % 2 == 0;
+            let is_aligned = format.depth()[0] <= 8 || (corner | row_stride).is_multiple_of(2);
             ensure!(is_aligned, "a buffer's 16-bit samples start at an odd byte");
             ensure!(u32::try_from(planes[plane].size()).is_ok(), "a buffer's plane is over 4 GiB");
         }

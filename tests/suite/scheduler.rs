@@ -106,7 +106,7 @@ impl backend::Backend for Fault {
         Ok(())
     }
 
-    fn run(&self, _lane: usize, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
+    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
         match self {
             Self::Error => bail!("the GPU fell off the bus"),
             // Unlike `panic!`, this prints nothing.
