@@ -67,7 +67,7 @@ fn each_frame_equals_its_result_alone_in_every_slot(backend: Backend) {
     let scenes = [&crowd[..], &[], &scene::THREE, &[scene::marker(7)]];
     let mut run = |order: &[usize]| {
         let requests: Vec<_> = order.iter().map(|&at| request(scenes[at], uploader.as_mut())).collect();
-        runner.run(0, 4, &requests).unwrap()
+        runner.run(4, &requests).unwrap()
     };
     let alone = [0, 1, 2, 3].map(|at| run(&[at]).remove(0));
     for (answer, objects) in alone.iter().zip(scenes) {

@@ -138,7 +138,7 @@ fn a_new_stream_may_follow_the_end(backend: Backend) {
     // As a playlist does, this keeps the end from the sink, which would take nothing after it.
     rig.pad("json", "sink").add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |_, info| {
         match info.event().unwrap().type_() {
-            gst::EventType::Eos => gst::PadProbeReturn::Drop,
+            gst::EventType::Eos => gst::PadProbeReturn::Handled,
             _ => gst::PadProbeReturn::Ok,
         }
     });
@@ -239,8 +239,7 @@ fn random_operations_never_hang_or_mix_frames(backend: Backend) {
         for _ in 0..40 {
             match random.u32(..6) {
                 0 => rig.reach(random.choice([Null, Ready, Paused, Playing]).unwrap()),
-                // These do not wait for the preroll.
-                1 => _ = rig.pipeline.set_state(random.choice([Ready, Paused, Playing]).unwrap()).unwrap(),
+                1 => rig.head_for(random.choice([Ready, Paused, Playing]).unwrap()),
                 2 => {
                     rig.reach(random.choice([Paused, Playing]).unwrap());
                     seek(&rig, random.u32(..CLIP));

@@ -87,7 +87,7 @@ fn analytics_has_boxes_and_tracks(backend: Backend) {
 }
 
 fn a_second_detector_keeps_the_boxes_of_a_shared_buffer(backend: Backend) {
-    let (model, holder) = (colours(backend), "appsink async=false wait-on-eos=false");
+    let (model, holder) = (colours(backend), "queue ! appsink wait-on-eos=false");
     let chain =
         format!("yolov8trt {model} classes=red ! tee name=t ! {holder} t. ! yolov8trt {model} classes=green,blue");
     assert_within(&analytics_objects(&through(&chain, [scene::three()])[0]), &THREE, 0.0);

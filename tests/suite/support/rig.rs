@@ -98,9 +98,21 @@ impl Rig {
 
     /// Changes state, and waits for any preroll.
     pub fn reach(&self, state: gst::State) {
+        self.head_for(state);
+        self.settle();
+    }
+
+    /// Starts to change state. Only a stop interrupts a preroll: a bin can lose any other change that races with one.
+    pub fn head_for(&self, state: gst::State) {
+        if state >= gst::State::Paused {
+            self.settle();
+        }
         if self.pipeline.set_state(state).is_err() {
             panic!("{}", self.error());
         }
+    }
+
+    fn settle(&self) {
         self.wait_until(|| self.pipeline.state(gst::ClockTime::ZERO).0 != Ok(gst::StateChangeSuccess::Async));
     }
 
