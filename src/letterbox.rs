@@ -22,7 +22,7 @@ pub struct Axis {
     pub scale: f32,
     /// 1 if the frame's stored axis runs against this one.
     pub mirrored: u32,
-    /// Frame pixels from a position at which a sample stops counting: 1 is bilinear, and more is antialiased.
+    /// Frame pixels from a position at which a sample stops counting, for an antialiased resize; otherwise 0.
     pub reach: f32,
 }
 
@@ -81,7 +81,7 @@ impl Letterbox {
             pad: pad[axis],
             scale: upright[axis] as f32 / content[axis] as f32,
             mirrored: mirrored[axis].into(),
-            reach: 1.0,
+            reach: 0.0,
         });
         Self { axes, transposed: orientation.transposed.into() }
     }

@@ -57,7 +57,7 @@ pub fn fill(
     let (to_rgb, wide) = (layout.to_rgb(), layout.sample_bytes() == 2);
     let affine =
         |weights: [f32; 4], [a, b, c]: [f32; 3]| weights[0] * a + (weights[1] * b + (weights[2] * c + weights[3]));
-    let is_antialiased = letterbox.axes.iter().any(|axis| axis.reach > 1.0);
+    let is_antialiased = letterbox.axes[0].reach > 0.0;
     let interpolate = |samples: &[u8], across: &Taps, down: &Taps| {
         let sample = |at: usize| u16::from_le_bytes([samples[at], if wide { samples[at + 1] } else { 0 }]);
         if is_antialiased { weighted_mean(sample, across, down) } else { bilinear(sample, across, down) }

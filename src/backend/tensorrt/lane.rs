@@ -10,6 +10,7 @@ use super::kernels::Device;
 use super::plan::Plan;
 use super::stages::{Packing, Stages};
 use crate::backend::{Answer, Request};
+use crate::cache::Key;
 use crate::gpu::{DeviceBuffer, Graph, Stream, Wait};
 use crate::model::head::View;
 
@@ -28,6 +29,8 @@ pub struct Workspace {
 
 /// An execution context with the order of its outputs in the plan.
 pub struct Runner {
+    /// Names the engine and its CUDA context.
+    pub key: Key,
     pub context: Context,
     /// For each of the plan's outputs, which of the context's it is.
     pub order: Vec<usize>,
@@ -177,5 +180,11 @@ impl Lane {
                 return Ok(answers);
             }
         }
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        super::spares::keep(self.recordings.drain(..).map(|(_, runner)| runner));
     }
 }

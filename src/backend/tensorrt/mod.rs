@@ -7,6 +7,7 @@ pub mod kernels;
 mod lane;
 mod library;
 pub mod plan;
+mod spares;
 mod sparse;
 pub mod stages;
 mod stem;
@@ -83,7 +84,7 @@ impl TensorRt {
         )
     }
 
-    fn runner(&self, engine: &Arc<Engine>, batch: usize, names: Option<&[String]>) -> Result<Runner> {
+    fn runner(&self, key: Key, engine: &Arc<Engine>, batch: usize, names: Option<&[String]>) -> Result<Runner> {
         let (network, context) = (&self.plan.network, Context::new(engine, Some(self.plan.network.size))?);
         let find = |name: &String| context.outputs.iter().position(|port| port.name.as_bytes() == name.as_bytes());
         let order: Vec<usize> = match names {
@@ -100,7 +101,7 @@ impl TensorRt {
         for (&port, output) in order.iter().zip(&self.plan.outputs) {
             network.check_output(&context.outputs[port].shape, batch, &output.engine_shape())?;
         }
-        Ok(Runner { context, order, scratch_bytes: engine.scratch_bytes()? })
+        Ok(Runner { key, context, order, scratch_bytes: engine.scratch_bytes()? })
     }
 }
 
@@ -121,12 +122,17 @@ impl Backend for TensorRt {
     fn prepare(&self, batch: usize, cancel: &AtomicBool) -> Result<()> {
         let (plan, names) = self.engine_plan(batch, cancel)?;
         ensure!(!cancel.load(Ordering::Relaxed), "the build was cancelled");
-        let runners = with_engine(&self.device, &plan, |engine| {
-            self.lanes.iter().map(|_| self.runner(engine, batch, names.as_deref())).collect::<Result<Vec<_>>>()
-        });
+        let key = Key::new(&[&plan, &self.device.gpu.raw().addr().to_le_bytes()]);
+        let spares: Vec<Runner> = self.lanes.iter().map_while(|_| spares::take(key)).collect();
+        let runners = match LANES - spares.len() {
+            0 => Ok(Vec::new()),
+            missing => with_engine(&self.device, &plan, |engine| {
+                (0..missing).map(|_| self.runner(key, engine, batch, names.as_deref())).collect()
+            }),
+        };
         let quantised = matches!(&self.plan.network.model.program, Program::Onnx { graph, .. } if graph.is_quantised());
         let runners = if quantised { runners.with_context(|| self.cannot_quantise()) } else { runners };
-        for (lane, runner) in self.lanes.iter().zip(runners?) {
+        for (lane, runner) in self.lanes.iter().zip(spares.into_iter().chain(runners?)) {
             let needed = lane.lock().needed_for(&runner);
             let workspace = needed.map(|room| Workspace::new(&self.device, &self.plan, &runner, room)).transpose()?;
             // Freeing waits for the GPU, so the lane is unlocked first.

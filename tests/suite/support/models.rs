@@ -55,13 +55,10 @@ fn add_output(net: &mut Builder, varying: &str, (shape, values): &Output) {
 /// A model that gives these outputs whatever it sees.
 pub fn constant(size: [usize; 2], outputs: &[Output], metadata: Metadata) -> File {
     let mut net = Builder::default();
-    let means = net.op("GlobalAveragePool", &["images"]);
-    let zero = net.conv(&means, [1, 3, 1, 1], &[0.0; 3], &[0.0], &[]);
-    for output in outputs {
-        let rank = output.0.len() + 1;
-        let zero = if rank == 4 { zero.clone() } else { net.reshape(&zero, &vec![1; rank]) };
-        add_output(&mut net, &zero, output);
-    }
+    let (mean, nothing) =
+        (net.op_with("ReduceMean", &["images"], |node| node.with_int("keepdims", 0)), net.constant(&[], &[0.0]));
+    let zero = net.op("Mul", &[&mean, &nothing]);
+    outputs.iter().for_each(|output| add_output(&mut net, &zero, output));
     finish(net, size, metadata)
 }
 
