@@ -11,7 +11,11 @@ pub struct Interpreter(rten::Model);
 
 impl Interpreter {
     pub fn new(file: &File, graph: Graph) -> Result<Self> {
-        let model = rten::ModelOptions::with_all_ops().prepack_weights(true).load(file.encode_with(graph));
+        let bytes = file.encode_with(graph);
+        // rten's shape inference overflows on absurd dimensions.
+        let model =
+            std::panic::catch_unwind(|| rten::ModelOptions::with_all_ops().prepack_weights(true).load(bytes))
+                .map_err(|_| anyhow!("the CPU backend cannot load this graph, which looks damaged; export it again"))?;
         model.map(Self).map_err(|error| anyhow!("the CPU backend cannot load this graph: {error}"))
     }
 

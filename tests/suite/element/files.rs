@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gstyolov8trt::model::onnx::{FLOAT, Graph, Node, Port};
+use gstyolov8trt::model::onnx::{FLOAT, Graph, Node, Port, Tensor};
 use gstyolov8trt::model::{builtin, limits};
 
 use crate::support::models::{self, colours, using};
@@ -15,7 +15,10 @@ pub fn add(suite: &mut Suite) {
         what_is_no_model_is_named_with_the_remedy, a_model_that_fails_to_run_fails_each_stream_and_publishes_nothing,
         a_file_that_is_replaced_is_read_again, labels_are_exact_however_saved, too_few_labels_give_both_counts,
     );
-    tests!(suite.once(): what_is_past_a_limit_is_refused_in_little_memory, an_engine_file_cannot_run_on_the_cpu);
+    tests!(suite.once():
+        absurd_numbers_in_a_graph_are_an_error,
+        what_is_past_a_limit_is_refused_in_little_memory, an_engine_file_cannot_run_on_the_cpu,
+    );
 }
 
 fn what_is_no_model_is_named_with_the_remedy(backend: Backend) {
@@ -31,6 +34,15 @@ fn what_is_no_model_is_named_with_the_remedy(backend: Backend) {
     ] {
         let error = refusal(&format!("model={} backend={backend}", quoted(&path)), scene::three());
         assert_mentions(&error, &[path.to_str().unwrap(), remedy]);
+    }
+}
+
+fn absurd_numbers_in_a_graph_are_an_error() {
+    for number in [i64::MIN, 1 << 40, i64::MAX] {
+        let mut file = builtin::file([128; 2]);
+        let target = file.graph.as_mut().unwrap().constants.iter_mut().rfind(|tensor| tensor.ints().is_some()).unwrap();
+        *target = Tensor::from_ints(&target.name, &[1, number, -1]);
+        assert_mentions(&refusal(&using(&file, Backend::Cpu), scene::three()), &["the CPU backend cannot"]);
     }
 }
 
