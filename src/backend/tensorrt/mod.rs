@@ -39,6 +39,10 @@ const LANE_BYTES: usize = 768 << 20;
 const BYTES_A_PIXEL: f64 = 28.0;
 const SMALL_MODEL_BYTES: f64 = 13e6;
 
+/// TensorRT synchronises streams when it builds, loads or frees. That fails, and spoils the recording, while another
+/// thread records a CUDA graph. It compiles only one engine at a time in any case.
+static SETTING_UP: Mutex<()> = Mutex::new(());
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Precision {
     #[default]
@@ -120,6 +124,9 @@ impl Backend for TensorRt {
     }
 
     fn prepare(&self, batch: usize, cancel: &AtomicBool) -> Result<()> {
+        let _alone = SETTING_UP.lock();
+        spares::trim();
+        ensure!(!cancel.load(Ordering::Relaxed), "the build was cancelled");
         let (plan, names) = self.engine_plan(batch, cancel)?;
         ensure!(!cancel.load(Ordering::Relaxed), "the build was cancelled");
         let key = Key::new(&[&plan, &self.device.gpu.raw().addr().to_le_bytes()]);
@@ -151,6 +158,7 @@ impl Backend for TensorRt {
 
 /// The shapes of an engine file.
 pub fn inspect(device: &Device, plan: &[u8], size: Option<[u32; 2]>) -> Result<Signature> {
+    let _alone = SETTING_UP.lock();
     let context = with_engine(device, plan, |engine| Context::new(engine, size)).context(
         "an engine file runs only on the TensorRT release and the kind of GPU that built it; use the ONNX file instead",
     )?;

@@ -16,8 +16,12 @@ const MOST: usize = 45;
 static SPARES: Mutex<VecDeque<Runner>> = Mutex::new(VecDeque::new());
 
 pub fn keep(runners: impl Iterator<Item = Runner>) {
+    SPARES.lock().extend(runners);
+}
+
+/// Frees the oldest. This is apart from `keep` so that stopping a pipeline never waits for a build.
+pub fn trim() {
     let mut spares = SPARES.lock();
-    spares.extend(runners);
     let excess = spares.len().saturating_sub(MOST);
     spares.drain(..excess);
 }

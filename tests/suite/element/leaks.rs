@@ -79,9 +79,10 @@ fn the_leaks_tracer_finds_nothing(backend: Backend) {
     // The first run makes what lasts as long as the process.
     run_once(backend);
     tracer.emit_by_name::<()>("activity-start-tracking", &[]);
-    run_once(backend);
+    (0..5).for_each(|_| run_once(backend));
+    // A thread that is ending may free a last object late, even one of the first run's; a leak would be five.
     let activity = tracer.emit_by_name::<gst::Structure>("activity-get-checkpoint", &[]);
     let [created, removed] =
         ["objects-created-list", "objects-removed-list"].map(|list| activity.get::<gst::List>(list).unwrap().len());
-    assert!(created > 50 && created == removed, "{created} objects were made, and {removed} freed");
+    assert!(created > 250 && created.abs_diff(removed) < 3, "{created} objects were made, and {removed} freed");
 }
