@@ -118,7 +118,10 @@ impl Drop for Mapping {
             // SAFETY: mapping a buffer's range left one mapping of, and one reference to, this memory.
             unsafe {
                 gst::ffi::gst_memory_unmap(map.memory, map);
-                gst::ffi::gst_mini_object_unref(map.memory.cast());
+                // From 1.28 on, unmapping drops the reference too, and clears the pointer.
+                if !map.memory.is_null() {
+                    gst::ffi::gst_mini_object_unref(map.memory.cast());
+                }
             }
         }
     }

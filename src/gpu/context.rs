@@ -120,6 +120,10 @@ impl Gpu {
         Ok(gpu)
     }
 
+    pub fn is_primary(&self) -> bool {
+        PRIMARY.lock().get(&self.ordinal).is_some_and(|primary| primary.context == self.context)
+    }
+
     /// The `CUcontext`.
     pub fn raw(&self) -> *mut c_void {
         self.context as *mut c_void

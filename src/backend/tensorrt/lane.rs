@@ -31,6 +31,8 @@ pub struct Workspace {
 pub struct Runner {
     /// Names the engine and its CUDA context.
     pub key: Key,
+    /// Its CUDA context lasts as long as the process.
+    pub is_lasting: bool,
     pub context: Context,
     /// For each of the plan's outputs, which of the context's it is.
     pub order: Vec<usize>,
@@ -131,7 +133,8 @@ impl Workspace {
 }
 
 pub struct Lane {
-    recordings: Vec<(Graph, Runner)>,
+    /// An engine whose shapes depend on its data, as with NMS inside, cannot be recorded and has no graph.
+    recordings: Vec<(Option<Graph>, Runner)>,
     workspace: Option<Workspace>,
     stream: Stream,
     plan: Arc<Plan>,
@@ -159,24 +162,30 @@ impl Lane {
         // TensorRT finishes setting itself up in its first run, which cannot be recorded.
         let queued = workspace.queue(&self.stream, &self.plan, &mut runner);
         self.stream.wait(Wait::Sleep).and(queued)?;
-        let record = |runner: &mut Runner| self.stream.record(|| workspace.queue(&self.stream, &self.plan, runner));
-        let graph = record(&mut runner)?;
-        let moved = moving.iter_mut().map(|(_, runner)| record(runner)).collect::<Result<Vec<_>>>()?;
-        moving.iter_mut().zip(moved).for_each(|((graph, _), moved)| *graph = moved);
+        let record = |runner: &mut Runner| {
+            let graph = self.stream.record(|| workspace.queue(&self.stream, &self.plan, runner));
+            graph.inspect_err(|error| log::warn!("running with no CUDA graph, which is slower: {error:#}")).ok()
+        };
+        let graph = record(&mut runner);
+        moving.iter_mut().for_each(|(graph, runner)| *graph = record(runner));
         self.recordings.push((graph, runner));
         Ok(larger.and_then(|larger| self.workspace.replace(larger)))
     }
 
     pub fn run(&mut self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
-        let recording = self.recordings.iter().find(|(_, runner)| runner.batch() == batch && requests.len() <= batch);
-        let ((graph, _), Workspace { stages, .. }) =
+        let recording =
+            self.recordings.iter_mut().find(|(_, runner)| runner.batch() == batch && requests.len() <= batch);
+        let ((graph, runner), workspace) =
             recording.zip(self.workspace.as_mut()).context("that batch size is not prepared")?;
         loop {
-            stages.describe(requests)?;
-            // SAFETY: the lane holds all that the graph reaches, and the requests hold the frames past the wait.
-            unsafe { self.stream.replay(graph)? };
-            self.stream.wait(if batch <= SPINS_UP_TO { Wait::Spin } else { Wait::Sleep })?;
-            if let Some(answers) = stages.answers(&self.stream, requests)? {
+            workspace.stages.describe(requests)?;
+            let queued = match graph {
+                // SAFETY: the lane holds all that the graph reaches, and the requests hold the frames past the wait.
+                Some(graph) => unsafe { self.stream.replay(graph) },
+                None => workspace.queue(&self.stream, &self.plan, runner),
+            };
+            self.stream.wait(if batch <= SPINS_UP_TO { Wait::Spin } else { Wait::Sleep }).and(queued)?;
+            if let Some(answers) = workspace.stages.answers(&self.stream, requests)? {
                 return Ok(answers);
             }
         }
@@ -186,5 +195,9 @@ impl Lane {
 impl Drop for Lane {
     fn drop(&mut self) {
         super::spares::keep(self.recordings.drain(..).map(|(_, runner)| runner));
+        // Otherwise the next build does it.
+        if let Some(_alone) = super::SETTING_UP.try_lock() {
+            super::spares::trim();
+        }
     }
 }

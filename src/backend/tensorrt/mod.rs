@@ -105,7 +105,13 @@ impl TensorRt {
         for (&port, output) in order.iter().zip(&self.plan.outputs) {
             network.check_output(&context.outputs[port].shape, batch, &output.engine_shape())?;
         }
-        Ok(Runner { key, context, order, scratch_bytes: engine.scratch_bytes()? })
+        Ok(Runner {
+            key,
+            is_lasting: self.device.gpu.is_primary(),
+            context,
+            order,
+            scratch_bytes: engine.scratch_bytes()?,
+        })
     }
 }
 

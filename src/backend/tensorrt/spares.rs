@@ -19,9 +19,10 @@ pub fn keep(runners: impl Iterator<Item = Runner>) {
     SPARES.lock().extend(runners);
 }
 
-/// Frees the oldest. This is apart from `keep` so that stopping a pipeline never waits for a build.
+/// Frees the oldest, and those that would keep a pipeline's own CUDA context alive. The caller holds `SETTING_UP`.
 pub fn trim() {
     let mut spares = SPARES.lock();
+    spares.retain(|runner| runner.is_lasting);
     let excess = spares.len().saturating_sub(MOST);
     spares.drain(..excess);
 }

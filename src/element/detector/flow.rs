@@ -19,6 +19,9 @@ const HARD_BACKLOG: usize = 512;
 /// The most items that wait behind a frame whose result is on the way.
 const MOST_PENDING: usize = 64;
 
+/// Nothing tells an element that its pipeline has begun to preroll, so a thread that a backlog holds up looks again.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+
 pub type FlowResult = Result<FlowSuccess, FlowError>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,6 +65,7 @@ struct State {
     flushing: bool,
     failed: bool,
     ended: bool,
+    is_live: bool,
     /// Until when a result is worth waiting for awake.
     expected_by: Option<Instant>,
 }
@@ -107,12 +111,15 @@ impl State {
         let length = |kind: fn(Kind) -> bool| {
             self.outputs.iter().filter(|output| kind(output.kind)).map(|output| output.backlog.len()).max()
         };
-        // An encoder may want dozens of frames before its sink prerolls, while another sink blocks on its first.
-        let is_starved = |output: &Output| {
-            output.backlog.is_empty() && !output.pushing && output.pad.is_linked() && is_prerolling(&output.pad)
-        };
         length(|_| true) < Some(HARD_BACKLOG)
-            && (length(|kind| kind != Kind::Json) < Some(BACKLOG) || self.outputs.iter().any(is_starved))
+            && (length(|kind| kind != Kind::Json) < Some(BACKLOG) || self.an_output_needs_frames_to_preroll())
+    }
+
+    /// An encoder may want dozens of frames before its sink prerolls, while another sink blocks on its first.
+    /// A live pipeline does not wait for that, though one silent camera keeps it from reaching PLAYING.
+    fn an_output_needs_frames_to_preroll(&self) -> bool {
+        let is_starved = |output: &Output| output.backlog.is_empty() && !output.pushing && output.pad.is_linked();
+        !self.is_live && self.outputs.iter().any(|output| is_starved(output) && is_prerolling(&output.pad))
     }
 
     /// Any failure counts; being unlinked or ended counts only when every output is.
@@ -221,14 +228,26 @@ impl Flow {
         }
     }
 
-    /// Waits until everything has left by the `src` pad, so that a query can follow it. False if flushing.
-    pub fn drain(&self) -> bool {
+    pub fn is_live(&self) -> bool {
+        self.state.lock().is_live
+    }
+
+    pub fn set_live(&self, is_live: bool) {
+        self.state.lock().is_live = is_live;
+    }
+
+    /// Waits until everything has left by the `src` pad, so that a query can follow it. False if the pad stays
+    /// blocked in a preroll that needs more frames to end.
+    pub fn drain(&self) -> Result<bool, FlowError> {
+        let is_busy = |output: &Output| output.kind == Kind::Src && (output.pushing || !output.backlog.is_empty());
         let mut state = self.state.lock();
-        self.room.wait_while(&mut state, |state| {
-            let is_busy = |output: &Output| output.kind == Kind::Src && (output.pushing || !output.backlog.is_empty());
-            !state.flushing && (!state.pending.is_empty() || state.finishing || state.outputs.iter().any(is_busy))
-        });
-        !state.flushing
+        while !state.flushing && (!state.pending.is_empty() || state.finishing || state.outputs.iter().any(is_busy)) {
+            let stands_still = self.room.wait_for(&mut state, LOOK_AGAIN).timed_out();
+            if stands_still && state.pending.is_empty() && state.an_output_needs_frames_to_preroll() {
+                return Ok(false);
+            }
+        }
+        if state.flushing { Err(FlowError::Flushing) } else { Ok(true) }
     }
 
     /// Waits until no result is on the way, or for a flush.
@@ -293,8 +312,12 @@ impl Flow {
                 }
                 return Some(Work::Push(parcel));
             }
-            if flushing || state.finishing || !state.front_is_ready() || !state.backlogs_have_room() {
+            if flushing || state.finishing || !state.front_is_ready() {
                 self.await_work(&mut state);
+                continue;
+            }
+            if !state.backlogs_have_room() {
+                self.work.wait_for(&mut state, LOOK_AGAIN);
                 continue;
             }
             match state.pending.pop_front()?.item {

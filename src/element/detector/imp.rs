@@ -1,5 +1,4 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -89,7 +88,7 @@ impl Yolov8Trt {
         let (flow, finisher) =
             (Arc::new(Flow::default()), Finisher::new(&element, &settings, self.stats.clone()).into());
         let intake = Intake::new(setup, &settings, flow.clone());
-        let run = Arc::new(Run { flow, finisher, is_live: AtomicBool::new(false), cache: settings.cache() });
+        let run = Arc::new(Run { flow, finisher, cache: settings.cache() });
         *self.streaming.lock() = Some(Streaming { run: run.clone(), intake, has_asked_liveness: false });
         *self.last_seek.lock() = None;
         let mut outputs = self.outputs.lock();
@@ -130,7 +129,7 @@ impl Yolov8Trt {
             *has_asked_liveness = self.ask_latency(&mut gst::query::Latency::new());
         }
         let earlier_size = intake.input_size();
-        let flow = intake.take(self.obj().upcast_ref(), buffer, self.settings(), run.is_live.load(Ordering::Relaxed));
+        let flow = intake.take(self.obj().upcast_ref(), buffer, self.settings(), run.flow.is_live());
         if intake.input_size() != earlier_size {
             self.stats.lock().input_size = intake.input_size();
         }
@@ -140,7 +139,7 @@ impl Yolov8Trt {
     fn ask_latency(&self, query: &mut gst::query::Latency) -> bool {
         let answered = self.sink.peer_query(query);
         if let Some(run) = self.run().filter(|_| answered) {
-            run.is_live.store(query.result().0, Ordering::Relaxed);
+            run.flow.set_live(query.result().0);
         }
         answered
     }
@@ -174,16 +173,16 @@ impl Yolov8Trt {
     }
 
     fn sink_query(&self, query: &mut gst::QueryRef) -> bool {
-        if query.is_serialized() && !self.run().is_some_and(|run| run.flow.drain()) {
-            return false;
-        }
+        let drained = query.is_serialized().then(|| self.run().ok_or(gst::FlowError::Flushing)?.flow.drain());
+        let Ok(can_pass) = drained.unwrap_or(Ok(true)) else { return false };
         match query.view_mut() {
             gst::QueryViewMut::Caps(query) => {
                 let caps = negotiation::sink_caps(&self.src, self.pad(Kind::Overlay).as_ref());
                 query.set_result(&picture::filtered(caps, query.filter()));
                 true
             }
-            gst::QueryViewMut::Allocation(query) => negotiation::propose_allocation(&self.src, query),
+            gst::QueryViewMut::Allocation(query) => negotiation::propose_allocation(&self.src, can_pass, query),
+            _ if !can_pass => false,
             gst::QueryViewMut::Drain(query) => self.src.peer_query(query) || !self.src.is_linked(),
             _ => self.common_query(&self.sink, query),
         }

@@ -58,13 +58,13 @@ pub fn overlay_caps(overlay: &gst::Pad, input: &gst::Caps) -> gst::Caps {
     }
 }
 
-/// Answers upstream's allocation query, after the frames before it have left.
-pub fn propose_allocation(src: &gst::Pad, query: &mut gst::query::Allocation) -> bool {
+/// Answers upstream's allocation query. Downstream is asked only if the frames before it have left.
+pub fn propose_allocation(src: &gst::Pad, can_ask: bool, query: &mut gst::query::Allocation) -> bool {
     // The frames go on as they are, so only a reader of the `src` pad limits their layout.
-    if src.is_linked() {
-        src.peer_query(query);
-    } else {
+    if !src.is_linked() {
         query.add_allocation_meta::<gst_video::VideoMeta>(None);
+    } else if can_ask {
+        src.peer_query(query);
     }
     let pools: Vec<_> = query.allocation_pools().collect();
     for (position, (pool, size, least, most)) in (0..).zip(&pools) {

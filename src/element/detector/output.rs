@@ -3,7 +3,6 @@
 //! It is a plain thread rather than a pad task, so that releasing a pad never waits for a push that downstream blocks.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
@@ -22,7 +21,6 @@ use crate::scheduler::guarded;
 pub struct Run {
     pub flow: Arc<Flow>,
     pub finisher: Mutex<Finisher>,
-    pub is_live: AtomicBool,
     pub cache: Cache,
 }
 
@@ -50,7 +48,7 @@ impl Output {
         while let Some(work) = flow.next(&self.pad) {
             match work {
                 Work::Finish(frame) => {
-                    let is_live = self.run.is_live.load(Ordering::Relaxed);
+                    let is_live = flow.is_live();
                     let finished = guarded(|| self.run.finisher.lock().finish(&self.element, frame, is_live));
                     flow.deliver(finished.map_err(|error| self.fail(&error)).ok());
                 }

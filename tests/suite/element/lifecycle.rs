@@ -49,6 +49,8 @@ fn restarting_counts_from_zero(backend: Backend) {
         scene::assert_finds(&line, &[marker(round)]);
         (100..110).for_each(|number| rig.push(&numbered(number)));
         rig.reach(Ready);
+        // An appsink keeps what it has until NULL.
+        while rig.element::<gst_app::AppSink>("json").try_pull_sample(gst::ClockTime::ZERO).is_some() {}
     }
 }
 
