@@ -11,12 +11,11 @@ use gstyolov8trt::gpu::{DeviceBuffer, Stream, Wait};
 use gstyolov8trt::model::Network;
 use gstyolov8trt::model::head::View;
 use gstyolov8trt::model::interpreter::Interpreter;
-use gstyolov8trt::{Detection, FrameResult};
 use half::f16;
 
 use crate::bare::{RECT, median_seconds, network, request};
 use crate::load::{CUDA_NV12, Frames};
-use crate::{Inputs, device, row};
+use crate::{Inputs, device, host, row};
 
 fn microseconds(stream: &Stream, queue: impl Fn() -> Result<()>) -> Result<String> {
     const LAUNCHES: usize = 50;
@@ -67,7 +66,7 @@ pub fn all(inputs: &Inputs) -> Result<()> {
         let kept = stages.answers(&stream, &requests)?.map_or(0, |answers| answers[0].detections.len());
         row(&format!("Decode and NMS of {case}"), time, &format!("{kept} kept"));
     }
-    draw(&frames, &stream)
+    draw(&stream)
 }
 
 /// The cut network's outputs for the first frame, in FP16 with the channels last, as an engine gives them.
@@ -92,35 +91,14 @@ fn real_outputs(frames: &Frames, network: &Network, request: &Request) -> Result
     Ok(outputs.into_iter().flatten().map(transposed).collect())
 }
 
-fn draw(frames: &Frames, stream: &Stream) -> Result<()> {
-    let person = |number: u32| {
-        let (x, y) = ((number % 10) as f32 * 185.0 + 20.0, (number / 10) as f32 * 500.0 + 60.0);
-        Detection {
-            label: "person".into(),
-            score: 0.87,
-            bbox: [x, y, x + 150.0, y + 400.0],
-            track: Some(number.into()),
-            ..Detection::default()
-        }
-    };
-    let result =
-        FrameResult { width: 1920, height: 1080, detections: (0..20).map(person).collect(), ..FrameResult::default() };
-    let layout = Picture::of(&frames.get(0), &gst_video::VideoInfo::from_caps(&frames.caps)?)?.layout;
-    let (mut planes, mut painter, cache) =
-        ([0, 1, 2].map(|plane| vec![128u8; layout.plane_len(plane)]), Painter::default(), device()?.cache);
-    let on_gpu = planes.iter().map(|plane| stream.upload(plane)).collect::<Result<Vec<_>>>()?;
-    let addresses = [0, 1, 2].map(|plane| on_gpu[plane].address());
+fn draw(stream: &Stream) -> Result<()> {
+    let ((result, layout), mut painter, cache) = (host::twenty_people()?, Painter::default(), device()?.cache);
+    let planes =
+        (0..3).map(|plane| stream.upload(&vec![128u8; layout.plane_len(plane)])).collect::<Result<Vec<_>>>()?;
+    let addresses = [0, 1, 2].map(|plane| planes[plane].address());
     // SAFETY: the buffers are the planes, and nothing else uses them.
-    let gpu = median_seconds(200, || unsafe {
-        painter.paint_cuda(&[&result], Style::default(), &layout, addresses, stream, &cache)
-    })?;
-    let cpu = median_seconds(200, || {
-        painter.paint(&[&result], Style::default(), &layout, planes.each_mut().map(Vec::as_mut_slice))
-    })?;
-    row(
-        "Drawing 20 labelled boxes at 1080p",
-        format!("{:.0} µs on the GPU, with the host's share and the wait", gpu * 1e6),
-        &format!("{:.0} µs on the CPU", cpu * 1e6),
-    );
+    let paint = || unsafe { painter.paint_cuda(&[&result], Style::default(), &layout, addresses, stream, &cache) };
+    let time = format!("{:.0} µs", median_seconds(200, paint)? * 1e6);
+    row("Drawing 20 labelled boxes at 1080p on the GPU", time, "with the host's share and the wait");
     Ok(())
 }

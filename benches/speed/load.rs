@@ -74,6 +74,14 @@ impl Pipeline {
         self.check().map(|()| rate)
     }
 
+    /// Stops the sources from giving frames, and leaves the rest as it is.
+    pub fn stall(&self) {
+        for source in self.all("appsrc").iter().filter_map(|source| source.downcast_ref::<AppSrc>()) {
+            // It fails only for a source that has stopped already.
+            let _ = source.end_of_stream();
+        }
+    }
+
     /// The sum over the detectors of a field of `stats`.
     pub fn total(&self, field: &str) -> Result<u64> {
         self.all("yolov8trt")
@@ -99,10 +107,15 @@ pub struct Frames {
 impl Frames {
     /// Up to `count` buffers of a clip, every `step`th, after the elements in `conversion`.
     pub fn read(clip: &Path, conversion: &str, count: usize, step: usize) -> Result<Self> {
+        Self::read_through(clip, conversion, Path::new(""), count, step)
+    }
+
+    /// The same, where `conversion` has a detector for `model`.
+    pub fn read_through(clip: &Path, conversion: &str, model: &Path, count: usize, step: usize) -> Result<Self> {
         let description = format!(
             "filesrc ! qtdemux ! h264parse config-interval=-1 ! {conversion} ! appsink name=out sync=false max-buffers=2"
         );
-        let pipeline = Pipeline::new(&description, clip, clip)?;
+        let pipeline = Pipeline::new(&description, clip, model)?;
         let sink: AppSink = pipeline.0.by_name("out").and_downcast().context("no sink")?;
         pipeline.play()?;
         let samples: Vec<_> = std::iter::from_fn(|| sink.try_pull_sample(gst::ClockTime::from_seconds(20)))
@@ -168,14 +181,4 @@ pub fn resident() -> Result<f64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
     Ok(kilobytes.context("no VmRSS")?.parse::<f64>()? * 1024.0)
-}
-
-impl Pipeline {
-    /// Stops the sources from giving frames, and leaves the rest as it is.
-    pub fn stall(&self) {
-        self.all("appsrc")
-            .iter()
-            .filter_map(|source| source.downcast_ref::<AppSrc>())
-            .for_each(|source| _ = source.end_of_stream());
-    }
 }

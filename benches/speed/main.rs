@@ -6,6 +6,7 @@ mod bare;
 mod cameras;
 mod corners;
 mod headline;
+mod host;
 mod kernels;
 mod load;
 mod soak;
@@ -21,7 +22,7 @@ use gstyolov8trt::gpu::Gpu;
 type Group = fn(&Inputs) -> Result<()>;
 
 /// With no group named, these run.
-const USUAL: [(&str, Group); 9] = [
+const USUAL: [(&str, Group); 10] = [
     ("build", start::fill_cache),
     ("throughput", headline::throughput),
     ("latency", headline::latency),
@@ -29,6 +30,7 @@ const USUAL: [(&str, Group); 9] = [
     ("cameras", cameras::live),
     ("memory", headline::memory),
     ("kernels", kernels::all),
+    ("host", host::all),
     ("corners", corners::all),
     ("start", start::times),
 ];
