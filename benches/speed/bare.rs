@@ -15,7 +15,6 @@ use gstyolov8trt::element::mapping::{Mapping, Space};
 use gstyolov8trt::element::picture::Picture;
 use gstyolov8trt::gpu::{DeviceBuffer, Stream, Wait};
 use gstyolov8trt::letterbox::{Letterbox, Normalisation};
-use gstyolov8trt::model::labels::ClassSet;
 use gstyolov8trt::model::{Model, Network, Options, onnx, rewrite};
 use half::f16;
 use prost::Message;
@@ -113,13 +112,7 @@ pub fn request(frames: &Frames, number: u64, network: &Network) -> Result<Reques
         layout: picture.layout,
         letterbox: Letterbox::fit([picture.layout.width, picture.layout.height], Orientation::UPRIGHT, network.size),
         normalisation: Normalisation::new(3, false, [0.0; 3], [1.0; 3]),
-        filter: Filter {
-            conf_threshold: 0.25,
-            iou_threshold: 0.7,
-            max_detections: 300,
-            agnostic: false,
-            classes: ClassSet::all(names.len()),
-        },
+        filter: Filter::usual(names.len()),
         names,
     })
 }

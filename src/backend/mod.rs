@@ -46,15 +46,24 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// A classifier's best five.
-    pub fn best_five(classes: usize) -> Self {
+    pub const CONF_THRESHOLD: f64 = 0.25;
+    pub const IOU_THRESHOLD: f64 = 0.7;
+    pub const MAX_DETECTIONS: u32 = 300;
+
+    /// Ultralytics' defaults, and ours.
+    pub fn usual(classes: usize) -> Self {
         Self {
-            conf_threshold: -1.0,
-            iou_threshold: 1.0,
-            max_detections: 5,
+            conf_threshold: Self::CONF_THRESHOLD as f32,
+            iou_threshold: Self::IOU_THRESHOLD as f32,
+            max_detections: Self::MAX_DETECTIONS as usize,
             agnostic: false,
             classes: ClassSet::all(classes),
         }
+    }
+
+    /// A classifier's best five.
+    pub fn best_five(classes: usize) -> Self {
+        Self { conf_threshold: -1.0, max_detections: 5, ..Self::usual(classes) }
     }
 }
 

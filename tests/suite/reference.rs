@@ -9,7 +9,6 @@ use gstyolov8trt::backend::{Backend as _, Filter, Request};
 use gstyolov8trt::element::mapping::{Mapping, Space};
 use gstyolov8trt::element::picture::Picture;
 use gstyolov8trt::letterbox::{Letterbox, Normalisation, rect_input};
-use gstyolov8trt::model::labels::ClassSet;
 use gstyolov8trt::model::{Model, Network, Options};
 use gstyolov8trt::publish::json;
 use gstyolov8trt::{FrameResult, Orientation, RotatedBox};
@@ -128,13 +127,7 @@ fn detect_in_batches(size: [u32; 2], samples: &[gst::Sample], batch: usize) -> V
             layout,
             letterbox: Letterbox::fit([layout.width, layout.height], Orientation::UPRIGHT, size),
             normalisation: Normalisation::new(3, false, [0.0; 3], [1.0; 3]),
-            filter: Filter {
-                conf_threshold: 0.25,
-                iou_threshold: 0.7,
-                max_detections: 300,
-                agnostic: false,
-                classes: ClassSet::all(80),
-            },
+            filter: Filter::usual(80),
             names: model.names.clone(),
         }
     };

@@ -8,7 +8,6 @@ use gstyolov8trt::backend::tensorrt::{Precision, Uploader};
 use gstyolov8trt::backend::{self, Answer, Filter, Pixels, Request};
 use gstyolov8trt::element::picture::Picture;
 use gstyolov8trt::letterbox::{Letterbox, Normalisation};
-use gstyolov8trt::model::labels::ClassSet;
 use gstyolov8trt::model::{Model, Network, Options, builtin};
 use gstyolov8trt::scheduler::{Detector, Job, Outcome, Receiver, Target};
 use prost::Message;
@@ -36,13 +35,7 @@ fn request(objects: &[Object], uploader: Option<&mut Uploader>) -> Request {
         layout,
         letterbox: Letterbox::fit([128; 2], Default::default(), [128; 2]),
         normalisation: Normalisation::new(3, false, [0.0; 3], [1.0; 3]),
-        filter: Filter {
-            conf_threshold: 0.25,
-            iou_threshold: 0.7,
-            max_detections: 300,
-            agnostic: false,
-            classes: ClassSet::all(3),
-        },
+        filter: Filter::usual(3),
         names: builtin::NAMES.map(Arc::from).into(),
     }
 }

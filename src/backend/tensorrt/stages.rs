@@ -8,7 +8,7 @@ use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use super::arguments::{self, Batch, Component, FetchArguments, LetterboxArguments, Slot, Summary, Tensor, View};
 use super::kernels::{self, Device};
 use crate::backend::mask_grid::MaskAxis;
-use crate::backend::{Answer, Kept, Planes, Request};
+use crate::backend::{Answer, Filter, Kept, Planes, Request};
 use crate::detection::{Mask, Span};
 use crate::gpu::{DeviceBuffer, Gpu, Kernel, PinnedBuffer, Stream, Wait};
 use crate::model::decode::Faults;
@@ -82,7 +82,7 @@ impl Stages {
             kept: for_slots(box_capacity(head) * size_of::<Kept>())?,
             suppressors: for_slots(box_capacity(head) * size_of::<Kept>())?,
             summaries: PinnedBuffer::new(gpu, slots)?,
-            rows: PinnedBuffer::new(gpu, slots * 300 * row_words(head))?,
+            rows: PinnedBuffer::new(gpu, slots * Filter::MAX_DETECTIONS as usize * row_words(head))?,
             spans: span_buffers(gpu, if head.prototypes.is_some() { slots * FIRST_SPANS } else { 0 })?,
             gpu: gpu.clone(),
             head: head.clone(),

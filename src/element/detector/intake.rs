@@ -8,8 +8,8 @@ use gst_video::{VideoInfo, VideoOrientationMethod};
 
 use super::finisher::{Format, Frame};
 use super::flow::{Flow, FlowResult};
-use super::session::Setup;
 use super::settings::{self, Overload, Settings};
+use super::setup::Setup;
 use crate::backend::tensorrt::Uploader;
 use crate::backend::{Filter, Pixels, Request};
 use crate::element::mapping::{Mapping, Space};

@@ -17,13 +17,13 @@ mod intake;
 mod negotiation;
 mod output;
 mod overlay_pad;
-mod session;
 mod settings;
+mod setup;
 mod shapes;
 
 use anyhow::Result;
 use glib::subclass::prelude::*;
-pub use session::Setup;
+pub use setup::Setup;
 
 glib::wrapper! {
     pub struct Yolov8Trt(ObjectSubclass<imp::Yolov8Trt>) @extends gst::Element, gst::Object;

@@ -7,6 +7,7 @@ use glib::{
 use gst::prelude::*;
 use gst_video::VideoOrientationMethod;
 
+use crate::backend::Filter;
 use crate::element::properties::{Draw, draw_spec, line_width_spec, settings};
 use crate::model::limits;
 use crate::publish::analytics;
@@ -81,12 +82,12 @@ settings! {
             .blurb("An .onnx file or a TensorRT engine").mutable_ready(),
         label_file: Option<String> = ParamSpecString::builder("label-file")
             .blurb("Class names, one a line, in place of the model's").mutable_ready(),
-        conf_threshold: f64 = threshold("conf-threshold", 0.25)
+        conf_threshold: f64 = threshold("conf-threshold", Filter::CONF_THRESHOLD)
             .blurb("A detection's score must be above this"),
-        iou_threshold: f64 = threshold("iou-threshold", 0.7)
+        iou_threshold: f64 = threshold("iou-threshold", Filter::IOU_THRESHOLD)
             .blurb("NMS drops a box that overlaps a better one by more than this"),
         max_detections: u32 = ParamSpecUInt::builder("max-detections")
-            .minimum(1).maximum(limits::CANDIDATES as u32).default_value(300)
+            .minimum(1).maximum(limits::CANDIDATES as u32).default_value(Filter::MAX_DETECTIONS)
             .blurb("The most detections in a frame").mutable_playing(),
         classes: Option<String> = ParamSpecString::builder("classes")
             .blurb("The classes to keep, as names or numbers between commas; all if empty").mutable_playing(),

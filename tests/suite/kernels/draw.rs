@@ -1,9 +1,10 @@
 use fastrand::Rng;
 use gstyolov8trt::draw::{Painter, Style};
+use gstyolov8trt::element::picture::FORMATS;
 use gstyolov8trt::gpu::Stream;
 use gstyolov8trt::{Detection, FrameResult, Keypoint, Mask, RotatedBox, Span};
 
-use super::{Noise, any_orientation, every_format};
+use super::{Noise, any_orientation};
 use crate::support::device;
 
 fn random_detection(random: &mut Rng, [width, height]: [u32; 2]) -> Detection {
@@ -26,7 +27,7 @@ fn random_detection(random: &mut Rng, [width, height]: [u32; 2]) -> Detection {
 pub fn equals_the_cpu() {
     let (mut random, device, mut painter) = (Rng::with_seed(4), device(), Painter::default());
     let stream = Stream::new(&device.gpu).unwrap();
-    for (round, format) in every_format().into_iter().enumerate() {
+    for (round, format) in FORMATS.into_iter().enumerate() {
         let size @ [width, height] = [[641, 481], [320, 240], [3, 5], [1920, 1080]][round % 4];
         let mut frame = Noise::new(&mut random, format, size);
         let detections = (0..8).map(|_| random_detection(&mut random, size)).collect();

@@ -2,20 +2,21 @@ use fastrand::Rng;
 use gstyolov8trt::backend::cpu;
 use gstyolov8trt::backend::tensorrt::arguments::Tensor;
 use gstyolov8trt::backend::tensorrt::stages::{Packing, Stages};
+use gstyolov8trt::element::picture::FORMATS;
 use gstyolov8trt::gpu::Stream;
 use gstyolov8trt::letterbox::{Letterbox, Normalisation};
 use gstyolov8trt::model::head::{Head, Task};
 use half::f16;
 
 use super::selection::table_head;
-use super::{Noise, any_orientation, every_format};
+use super::{Noise, any_orientation};
 use crate::support::device;
 
 pub fn equals_the_cpu() {
     let (mut random, device) = (Rng::with_seed(1), device());
     let stream = Stream::new(&device.gpu).unwrap();
     let sizes = [[1, 1], [4096, 2], [641, 481], [1279, 719], [16, 16], [1920, 1080], [333, 777]];
-    for (round, format) in every_format().into_iter().enumerate() {
+    for (round, format) in FORMATS.into_iter().enumerate() {
         let (input, channels) = ([[640, 384], [224, 224], [130, 75]][round % 3], if round % 7 == 3 { 1 } else { 3 });
         let packing = [Packing::FloatPlanes, Packing::HalfPlanes, Packing::HalfQuads][round / 3 % 3];
         let (task, place) = if round % 4 == 2 {

@@ -11,11 +11,10 @@ use gstyolov8trt::Orientation;
 use gstyolov8trt::backend::tensorrt::conv::Tiling;
 use gstyolov8trt::backend::tensorrt::{Uploader, kernels};
 use gstyolov8trt::backend::{Filter, Request};
-use gstyolov8trt::element::picture::{self, Picture};
+use gstyolov8trt::element::picture::Picture;
 use gstyolov8trt::frame::FrameLayout;
 use gstyolov8trt::gpu;
 use gstyolov8trt::letterbox::{Letterbox, Normalisation};
-use gstyolov8trt::model::labels::ClassSet;
 
 use crate::support::{Need, Suite, device};
 
@@ -68,20 +67,10 @@ impl Noise {
             layout: self.layout,
             letterbox,
             normalisation: Normalisation::new(3, false, [0.0; 3], [1.0; 3]),
-            filter: Filter {
-                conf_threshold: 0.25,
-                iou_threshold: 0.7,
-                max_detections: 300,
-                agnostic: false,
-                classes: ClassSet::all(classes),
-            },
+            filter: Filter::usual(classes),
             names: (0..classes).map(|class| class.to_string().into()).collect(),
         }
     }
-}
-
-fn every_format() -> [VideoFormat; 22] {
-    picture::FORMATS
 }
 
 fn any_orientation(random: &mut Rng) -> Orientation {
