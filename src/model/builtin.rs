@@ -38,7 +38,7 @@ pub fn file([width, height]: [usize; 2]) -> File {
     let weights: Vec<f32> = (0..15)
         .map(|at| {
             if at % 5 >= 3 {
-                -10.0
+                -20.0
             } else if at % 6 == 0 {
                 20.0
             } else {
