@@ -68,24 +68,26 @@ impl TensorRt {
 
     /// The plan of a batch size's engine, built if it is not in the cache, and the names of its outputs.
     fn engine_plan(&self, batch: usize, cancel: &AtomicBool) -> Result<(bytes::Bytes, Option<Vec<String>>)> {
-        let graph = match &self.plan.network.model.program {
-            Program::Engine(plan) => return Ok((plan.clone(), None)),
-            Program::Onnx { graph, .. } => graph,
-        };
+        if let Program::Engine(plan) = &self.plan.network.model.program {
+            return Ok((plan.clone(), None));
+        }
         let (onnx, names) = self.plan.onnx(batch)?;
         let plan = self.device.cache.get_or_make(cache_key(&self.device, self.library, "engine", &onnx), || {
             log::info!("building an engine for {:?} with {}", self.plan.network.input_shape(batch), self.library.name);
             engine::build(self.library, Some(&self.device.gpu), &onnx, cancel)
         });
-        let plan = if graph.is_quantised() { plan.with_context(|| self.cannot_quantise()) } else { plan };
-        Ok((plan?.into(), Some(names)))
+        Ok((self.blame_quantisation(plan)?.into(), Some(names)))
     }
 
-    fn cannot_quantise(&self) -> String {
-        format!(
-            "{} cannot build this quantised model; use its FP32 or FP16 export, or another TensorRT",
-            self.library.name
-        )
+    /// Adds the likely cause and its remedy to a failure on a quantised model.
+    fn blame_quantisation<T>(&self, result: Result<T>) -> Result<T> {
+        match &self.plan.network.model.program {
+            Program::Onnx { graph, .. } if graph.is_quantised() => result.with_context(|| {
+                let name = &self.library.name;
+                format!("{name} cannot build this quantised model; use its FP32 or FP16 export, or another TensorRT")
+            }),
+            _ => result,
+        }
     }
 
     fn runner(&self, key: Key, engine: &Arc<Engine>, batch: usize, names: Option<&[String]>) -> Result<Runner> {
@@ -143,9 +145,8 @@ impl Backend for TensorRt {
                 (0..missing).map(|_| self.runner(key, engine, batch, names.as_deref())).collect()
             }),
         };
-        let quantised = matches!(&self.plan.network.model.program, Program::Onnx { graph, .. } if graph.is_quantised());
-        let runners = if quantised { runners.with_context(|| self.cannot_quantise()) } else { runners };
-        for (lane, runner) in self.lanes.iter().zip(spares.into_iter().chain(runners?)) {
+        let runners = self.blame_quantisation(runners)?;
+        for (lane, runner) in self.lanes.iter().zip(spares.into_iter().chain(runners)) {
             let needed = lane.lock().needed_for(&runner);
             let workspace = needed.map(|room| Workspace::new(&self.device, &self.plan, &runner, room)).transpose()?;
             // Freeing waits for the GPU, so the lane is unlocked first.

@@ -141,7 +141,7 @@ impl Intake {
         let may_skip = settings.overload == Overload::Skip || (settings.overload == Overload::Auto && is_live);
         let depth = match space {
             Space::Host if on_gpu => UPLOAD_DEPTH,
-            Space::Device if may_skip => detector.depth().max(BURST_DEPTH),
+            Space::Device if may_skip => BURST_DEPTH,
             _ => detector.depth(),
         };
         let load = self.flow.admit(depth, may_skip).map_err(Refusal::Flow)?;
