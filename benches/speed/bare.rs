@@ -13,8 +13,8 @@ use gstyolov8trt::backend::{Backend, Filter, Request};
 use gstyolov8trt::cache::Key;
 use gstyolov8trt::element::mapping::{Mapping, Space};
 use gstyolov8trt::element::picture::Picture;
-use gstyolov8trt::gpu::{DeviceBuffer, Stream, Wait};
-use gstyolov8trt::letterbox::{Letterbox, Normalisation};
+use gstyolov8trt::gpu::{DeviceBuffer, PinnedBuffer, Stream, Wait};
+use gstyolov8trt::letterbox::{Letterbox, Normalisation, rect_input};
 use gstyolov8trt::model::{Model, Network, Options, onnx, rewrite};
 use half::f16;
 use prost::Message;
@@ -22,13 +22,15 @@ use prost::Message;
 use crate::load::{CUDA_NV12, Frames};
 use crate::{Inputs, device, percentile, row};
 
-pub const RECT: [u32; 2] = [640, 384];
+pub const FULL_HD: [u32; 2] = [1920, 1080];
+/// The batch of a bare engine whose throughput is timed.
+pub const BATCH: usize = 64;
 
-pub fn network(model: &Path, size: [u32; 2]) -> Result<Network> {
-    Network::new(
-        Model::load(&Options { path: model.into(), ..Options::default() }, &|_, _| anyhow::bail!("not ONNX"))?,
-        size,
-    )
+/// The network that a stream of such frames gets by default.
+pub fn network(model: &Path, frame: [u32; 2]) -> Result<Network> {
+    let model = Model::load(&Options { path: model.into(), ..Options::default() }, &|_, _| anyhow::bail!("not ONNX"))?;
+    let size = model.stride.map_or(model.size, |stride| rect_input(frame, model.size, stride));
+    Network::new(model, size)
 }
 
 /// The export as it is, in FP16, at another batch: what other products feed.
@@ -39,10 +41,10 @@ pub fn stock(model: &Path, batch: usize) -> Result<Vec<u8>> {
     Ok(file.encode_with(rewrite::to_half(&graph, graph.outputs.clone())))
 }
 
-/// What is left for TensorRT of a 1080p stream's network: with our kernels' share, or with only the head cut.
-pub fn ours(model: &Path, batch: usize, with_kernels: bool) -> Result<Vec<u8>> {
+/// What is left for TensorRT of a stream's network: beside our kernels' share, or with only the head cut.
+pub fn ours(model: &Path, frame: [u32; 2], with_kernels: bool) -> Result<Vec<u8>> {
     let device = device()?;
-    Ok(Plan::new(network(model, RECT)?, Precision::Fp16, with_kernels.then_some(&device))?.onnx(batch)?.0)
+    Ok(Plan::new(network(model, frame)?, Precision::Fp16, with_kernels.then_some(&device))?.onnx(BATCH)?.0)
 }
 
 /// Contexts for an ONNX file, and the scratch bytes that each needs.
@@ -61,9 +63,8 @@ fn seconds(onnx: &[u8], lanes: usize, launches: usize, repeats: usize) -> Result
     let (gpu, (mut contexts, scratch_bytes)) = (device()?.gpu, contexts(onnx, lanes)?);
     let record = |context: &mut Context| {
         let (stream, batch) = (Stream::new(&gpu)?, context.input.shape[0]);
-        let noise: Vec<f16> =
-            (0..batch * context.input.frame_bytes() / 2).map(|_| f16::from_f32(fastrand::f32())).collect();
-        let (input, scratch) = (stream.upload(&noise)?, DeviceBuffer::new(&gpu, scratch_bytes)?);
+        let noise: Vec<f16> = (0..context.input.frame_bytes() / 2).map(|_| f16::from_f32(fastrand::f32())).collect();
+        let (input, scratch) = (stream.upload(&noise.repeat(batch))?, DeviceBuffer::new(&gpu, scratch_bytes)?);
         let outputs = context
             .outputs
             .iter()
@@ -93,14 +94,28 @@ pub fn median_seconds(repeats: usize, mut work: impl FnMut() -> Result<()>) -> R
     Ok(percentile(&mut (0..repeats).map(time).collect::<Result<Vec<_>>>()?, 0.5))
 }
 
-/// Frames a second of an engine with a batch of 64, on two streams.
+/// Frames a second of an engine with a batch of `BATCH`, on two streams.
 pub fn throughput(onnx: &[u8]) -> Result<f64> {
-    Ok(64.0 * 20.0 / seconds(onnx, 2, 10, 5)?)
+    Ok(BATCH as f64 * 20.0 / seconds(onnx, 2, 10, 5)?)
 }
 
 /// Seconds to launch the graph of an engine with a batch of 1, and wait.
 pub fn latency(onnx: &[u8]) -> Result<f64> {
     seconds(onnx, 1, 1, 300)
+}
+
+/// Bytes a second to the GPU, from pinned memory and from ordinary memory.
+pub fn upload_rates() -> Result<[f64; 2]> {
+    const BYTES: usize = 256 << 20;
+    let gpu = device()?.gpu;
+    let (stream, to, pageable) = (Stream::new(&gpu)?, DeviceBuffer::new(&gpu, BYTES)?, vec![1u8; BYTES]);
+    let pinned = PinnedBuffer::<u8>::new(&gpu, BYTES)?;
+    let rate = |from: u64| {
+        // SAFETY: all three buffers have this size, CUDA's addresses are unified, and the copy is awaited.
+        let copy = || unsafe { stream.copy(to.address(), from, BYTES) }.and_then(|()| stream.wait(Wait::Spin));
+        median_seconds(5, copy).map(|seconds| BYTES as f64 / seconds)
+    };
+    Ok([rate(pinned.address())?, rate(pageable.as_ptr() as u64)?])
 }
 
 /// What the element would submit, with its default settings, for a frame in CUDA memory.
@@ -120,9 +135,9 @@ pub fn request(frames: &Frames, number: u64, network: &Network) -> Result<Reques
 /// Frames a second through our whole CUDA graph, on all lanes or on one.
 pub fn graph_rate(model: &Path, frames: &Frames, batch: usize, all_lanes: bool) -> Result<f64> {
     const RUNS: usize = 20;
-    let backend = TensorRt::new(device()?, network(model, RECT)?, Precision::Fp16, None)?;
+    let backend = TensorRt::new(device()?, network(model, FULL_HD)?, Precision::Fp16, None)?;
     backend.prepare(batch, &AtomicBool::new(false))?;
-    let (network, lanes) = (network(model, RECT)?, if all_lanes { backend.lanes() } else { 1 });
+    let (network, lanes) = (network(model, FULL_HD)?, if all_lanes { backend.lanes() } else { 1 });
     let batch_of = |_| (0..batch as u64).map(|number| request(frames, number, &network)).collect::<Result<Vec<_>>>();
     let mut batches = (0..lanes).map(batch_of).collect::<Result<Vec<_>>>()?;
     let seconds = median_seconds(5, || {

@@ -13,7 +13,7 @@ pub fn throughput(inputs: &Inputs) -> Result<()> {
     let frames = Frames::decoded(&inputs.clip, CUDA_NV12)?;
     for name in MODELS {
         let model = inputs.model(name);
-        let baseline = bare::throughput(&bare::stock(&model, 64)?)?;
+        let baseline = bare::throughput(&bare::stock(&model, bare::BATCH)?)?;
         let compared = |case: &str, rate: f64, base: f64, what: &str| {
             row(case, format!("{rate:.0} frames/s"), &format!("{:.2} times {what} ({base:.0})", rate / base))
         };
@@ -29,13 +29,13 @@ pub fn throughput(inputs: &Inputs) -> Result<()> {
             compared(
                 "The same",
                 rate,
-                bare::throughput(&bare::ours(&model, 64, false)?)?,
+                bare::throughput(&bare::ours(&model, bare::FULL_HD, false)?)?,
                 "TensorRT on the whole cut network",
             );
             compared(
                 "The same",
                 rate,
-                bare::throughput(&bare::ours(&model, 64, true)?)?,
+                bare::throughput(&bare::ours(&model, bare::FULL_HD, true)?)?,
                 "TensorRT on its share alone",
             );
             let square = saturated(&model, &[&frames], 32, "letterbox=square", "src")?.rate(SETTLE)?;

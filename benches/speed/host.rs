@@ -5,12 +5,14 @@ use gst_video::{VideoFormat, VideoInfo};
 use gstyolov8trt::draw::{Painter, Style};
 use gstyolov8trt::element::picture::Picture;
 use gstyolov8trt::frame::FrameLayout;
+use gstyolov8trt::model::interpreter::Interpreter;
 use gstyolov8trt::publish::meta;
 use gstyolov8trt::track::Tracker;
 use gstyolov8trt::{Detection, FrameResult};
 
-use crate::bare::median_seconds;
-use crate::load::Frames;
+use crate::bare::{FULL_HD, median_seconds, network};
+use crate::corners::Floor;
+use crate::load::{Frames, SETTLE, saturated};
 use crate::{Inputs, row};
 
 fn person(bbox: [f32; 4]) -> Detection {
@@ -35,7 +37,19 @@ pub fn all(inputs: &Inputs) -> Result<()> {
     let paint = || painter.paint(&[&result], Style::default(), &layout, planes.each_mut().map(Vec::as_mut_slice));
     row("Drawing 20 labelled boxes at 1080p on the CPU", format!("{:.0} µs", median_seconds(200, paint)? * 1e6), "");
     [20, 300].into_iter().try_for_each(track)?;
-    masks(inputs)
+    masks(inputs)?;
+    backend(inputs)
+}
+
+fn backend(inputs: &Inputs) -> Result<()> {
+    let (model, frames) = (inputs.model("yolov8n"), Frames::read(&inputs.clip, "decodebin ! video/x-raw", 16, 4)?);
+    let network = network(&model, FULL_HD)?;
+    let ((file, graph), shape) = (network.graph(1).context("no graph")?, network.input_shape(1));
+    let (interpreter, input) = (Interpreter::new(file, graph)?, vec![0.5; shape.iter().product()]);
+    let floor = Floor(1.0 / median_seconds(30, || interpreter.run(&[(&shape, &input)]).map(drop))?, "the bare network");
+    floor
+        .report("One stream with `backend=cpu`", saturated(&model, &[&frames], 1, "backend=cpu", "src")?.rate(SETTLE)?);
+    Ok(())
 }
 
 /// People who wander over a 1080p frame, and overlap as they meet.

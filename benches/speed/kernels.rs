@@ -13,7 +13,7 @@ use gstyolov8trt::model::head::View;
 use gstyolov8trt::model::interpreter::Interpreter;
 use half::f16;
 
-use crate::bare::{RECT, median_seconds, network, request};
+use crate::bare::{FULL_HD, median_seconds, network, request};
 use crate::load::{CUDA_NV12, Frames};
 use crate::{Inputs, device, host, row};
 
@@ -27,7 +27,7 @@ fn microseconds(stream: &Stream, queue: impl Fn() -> Result<()>) -> Result<Strin
 
 pub fn all(inputs: &Inputs) -> Result<()> {
     let (device, model) = (device()?, inputs.model("yolov8n"));
-    let (stream, rect, square) = (Stream::new(&device.gpu)?, network(&model, RECT)?, network(&model, [640; 2])?);
+    let (stream, rect, square) = (Stream::new(&device.gpu)?, network(&model, FULL_HD)?, network(&model, [640; 2])?);
     let mut stages = Stages::new(&device, &stream, &square.head, 1)?;
     let large = Frames::read(
         &inputs.clip,
@@ -40,7 +40,8 @@ pub fn all(inputs: &Inputs) -> Result<()> {
     stages.queue_fetch(&stream)?;
     let tensor = Tensor { address: input.address(), frame_bytes: input.size(), half: true };
     // SAFETY: the input has this size, and the request lives on.
-    let letterbox = || unsafe { stages.queue_letterbox(&stream, 1, tensor, [RECT[0], RECT[1], 3], Packing::HalfQuads) };
+    let letterbox =
+        || unsafe { stages.queue_letterbox(&stream, 1, tensor, [rect.size[0], rect.size[1], 3], Packing::HalfQuads) };
     row("Letterbox of a 4K frame", microseconds(&stream, letterbox)?, "");
 
     let frames = Frames::read(&inputs.clip, &format!("nvh264dec ! {CUDA_NV12}"), 1, 1)?;

@@ -7,6 +7,7 @@ mod cameras;
 mod corners;
 mod headline;
 mod host;
+mod interfaces;
 mod kernels;
 mod load;
 mod soak;
@@ -22,7 +23,7 @@ use gstyolov8trt::gpu::Gpu;
 type Group = fn(&Inputs) -> Result<()>;
 
 /// With no group named, these run.
-const USUAL: [(&str, Group); 10] = [
+const USUAL: [(&str, Group); 12] = [
     ("build", start::fill_cache),
     ("throughput", headline::throughput),
     ("latency", headline::latency),
@@ -32,6 +33,8 @@ const USUAL: [(&str, Group); 10] = [
     ("kernels", kernels::all),
     ("host", host::all),
     ("corners", corners::all),
+    ("models", corners::models),
+    ("interfaces", interfaces::all),
     ("start", start::times),
 ];
 const ON_REQUEST: [(&str, Group); 3] =
@@ -46,6 +49,15 @@ pub struct Inputs {
 impl Inputs {
     pub fn model(&self, name: &str) -> PathBuf {
         self.models.join(format!("{name}.onnx"))
+    }
+
+    /// The folder's ONNX files besides the three that have a baseline.
+    pub fn other_models(&self) -> Result<Vec<PathBuf>> {
+        let usual = headline::MODELS.map(|name| self.model(name));
+        let mut paths = std::fs::read_dir(&self.models)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "onnx") && !usual.contains(path));
+        paths.sort();
+        Ok(paths)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Building engines, and the time to the first result.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
@@ -10,7 +10,8 @@ use gst::prelude::*;
 use gstyolov8trt::backend::Backend;
 use gstyolov8trt::backend::tensorrt::{Precision, TensorRt};
 
-use crate::bare::{self, RECT};
+use crate::bare::{self, BATCH, FULL_HD};
+use crate::corners::OTHER_SHAPES;
 use crate::headline::MODELS;
 use crate::load::Pipeline;
 use crate::{Inputs, device, row};
@@ -18,28 +19,36 @@ use crate::{Inputs, device, row};
 /// Tells the new process how many streams to start.
 const STREAMS: &str = "SPEED_STREAMS";
 
-type Build<'a> = Box<dyn Fn() -> Result<()> + 'a>;
+type Build = Box<dyn Fn() -> Result<()>>;
 
 /// Every engine that the other groups use.
-fn builds(inputs: &Inputs) -> Vec<Build<'_>> {
-    let ours = |name: &'static str, size, batch| -> Build {
-        let network = move || bare::network(&inputs.model(name), size);
+fn builds(inputs: &Inputs) -> Result<Vec<Build>> {
+    // A detector's largest size stands in for any that is larger.
+    let ours = |model: &Path, frame, most: usize| -> Build {
+        let model = model.to_owned();
         Box::new(move || {
-            TensorRt::new(device()?, network()?, Precision::Fp16, None)?.prepare(batch, &AtomicBool::new(false))
+            let backend = TensorRt::new(device()?, bare::network(&model, frame)?, Precision::Fp16, None)?;
+            let sizes = backend.batch_sizes();
+            backend.prepare(*sizes.iter().rfind(|&&size| size <= most).unwrap_or(&sizes[0]), &AtomicBool::new(false))
         })
     };
-    let plain = |name: &'static str, make: fn(&Path) -> Result<Vec<u8>>| -> Build {
-        Box::new(move || bare::contexts(&make(&inputs.model(name))?, 1).map(drop))
-    };
-    let mut builds: Vec<Build> = [4, 16, 32].map(|batch| ours(MODELS[0], RECT, batch)).into();
-    for (name, size) in MODELS.map(|name| (name, RECT)).into_iter().chain([(MODELS[0], [640; 2])]) {
-        builds.extend([1, 64].map(|batch| ours(name, size, batch)));
+    fn plain(model: &Path, make: impl Fn(&Path) -> Result<Vec<u8>> + 'static) -> Build {
+        let model = model.to_owned();
+        Box::new(move || bare::contexts(&make(&model)?, 1).map(drop))
     }
-    builds.extend(MODELS.map(|name| plain(name, |model| bare::stock(model, 64))));
-    builds.push(plain(MODELS[0], |model| bare::stock(model, 1)));
-    builds.push(plain(MODELS[0], |model| bare::ours(model, 64, false)));
-    builds.push(plain(MODELS[0], |model| bare::ours(model, 64, true)));
-    builds
+    let usual @ [nano, ..] = &MODELS.map(|name| inputs.model(name));
+    let others = inputs.other_models()?;
+    let models = others.iter().chain(usual).map(|model| (model, FULL_HD));
+    let mut builds = Vec::new();
+    for (model, frame) in models.chain(OTHER_SHAPES.map(|frame| (nano, frame))) {
+        builds.extend([1, BATCH].map(|batch| ours(model, frame, batch)));
+        builds.push(plain(model, move |model| bare::ours(model, frame, false)));
+    }
+    builds.extend([4, 16, 32].map(|batch| ours(nano, FULL_HD, batch)));
+    builds.extend([1, BATCH].map(|batch| ours(nano, [640; 2], batch)));
+    builds.extend(usual.iter().map(|model| plain(model, |model| bare::stock(model, BATCH))));
+    builds.extend([plain(nano, |model| bare::stock(model, 1)), plain(nano, |model| bare::ours(model, FULL_HD, true))]);
+    Ok(builds)
 }
 
 /// Runs a group in a new process.
@@ -53,13 +62,21 @@ fn child(inputs: &Inputs, group: &str) -> Result<Command> {
 pub fn fill_cache(inputs: &Inputs) -> Result<()> {
     const VARIABLE: &str = "SPEED_BUILD";
     if let Ok(number) = std::env::var(VARIABLE) {
-        return builds(inputs)[number.parse::<usize>()?]();
+        return builds(inputs)?[number.parse::<usize>()?]();
     }
-    let start = |number: usize| anyhow::Ok(child(inputs, "build")?.env(VARIABLE, number.to_string()).spawn()?);
-    for mut child in (0..builds(inputs).len()).map(start).collect::<Result<Vec<_>>>()? {
-        ensure!(child.wait()?.success(), "a build failed");
-    }
-    Ok(())
+    let (count, next) = (builds(inputs)?.len(), AtomicUsize::new(0));
+    let work = || {
+        let mut numbers =
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&number| number < count);
+        numbers.try_for_each(|number| {
+            ensure!(child(inputs, "build")?.env(VARIABLE, number.to_string()).status()?.success(), "a build failed");
+            Ok(())
+        })
+    };
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..std::thread::available_parallelism()?.get()).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().try_for_each(|worker| worker.join().expect("starting a process does not panic"))
+    })
 }
 
 /// Each start is a new process.
@@ -86,7 +103,7 @@ pub fn times(inputs: &Inputs) -> Result<()> {
 }
 
 /// GStreamer's list of plugins is not part of our cache, so the new process keeps this one's.
-fn registry() -> Result<std::path::PathBuf> {
+fn registry() -> Result<PathBuf> {
     let folder = glib::user_cache_dir().join("gstreamer-1.0");
     Ok(folder.join(format!("registry.{}.bin", std::env::consts::ARCH)))
 }

@@ -3,15 +3,17 @@
 use gst::prelude::*;
 use gst_video::VideoFormat;
 use gstyolov8trt::element::cuda::{CAPS_FEATURE, Context};
+use gstyolov8trt::gpu::{Source, Stream, Wait};
 
 use crate::support::Backend::{Cpu, TensorRt};
 use crate::support::models::{self, colours, using};
-use crate::support::rig::{Rig, detect, refusal, through, to_json};
+use crate::support::rig::{Rig, detect, quoted, refusal, through, to_json};
 use crate::support::scene::{self, THREE, assert_within, numbered};
-use crate::support::{Need, Suite, assert_mentions, tests};
+use crate::support::{Need, Suite, assert_mentions, data, device, process, tests};
 
 pub fn add(suite: &mut Suite) {
-    tests!(suite.once(Need::Gpu): a_device_that_does_not_exist_is_an_error);
+    tests!(suite.once(Need::Gpu): a_device_that_does_not_exist_is_an_error, a_gpu_fault_reaches_every_pipeline);
+    tests!(suite.once(Need::Gpu, Need::Data, Need::Elements(&["nvh264dec"])): capturing_a_graph_disturbs_no_decoder);
     tests!(suite.once(Need::Gpu, Need::Elements(&["cudaupload", "cudadownload", "cudaconvertscale", "videoconvert"])):
         formats_find_the_same_in_cuda_memory, frames_may_come_from_another_pipelines_context,
         three_threads_keep_their_own_context, results_survive_scaling_and_download,
@@ -36,6 +38,28 @@ fn a_device_that_does_not_exist_is_an_error() {
         &refusal(&format!("{} cuda-device-id=99", colours(TensorRt)), scene::three()),
         &["GPU 99", "cuda-device-id"],
     );
+}
+
+fn a_gpu_fault_reaches_every_pipeline() {
+    // A fault ends its CUDA context, and so every later use of the GPU in that process.
+    process::alone(|| {
+        let overlaid = format!("{} y.overlay ! fakesink", to_json(&format!("{} max-batch-size=2", colours(TensorRt))));
+        let rigs = [to_json(&colours(TensorRt)), to_json(&colours(TensorRt)), overlaid].map(|line| Rig::playing(&line));
+        rigs.iter().for_each(|rig| scene::assert_finds(&rig.ask(&scene::three()), &THREE));
+
+        let source = Source { name: "trap", parts: &[r#"extern "C" __global__ void give_up(int) { __trap(); }"#] };
+        let (kernel, stream) = (device().kernel(source, &[], c"give_up").unwrap(), Stream::new(&device().gpu).unwrap());
+        // SAFETY: the kernel takes one `int`, and touches no memory.
+        unsafe { stream.launch(&kernel, [1; 3], 1, &0i32) }.unwrap();
+        assert!(stream.wait(Wait::Spin).is_err());
+
+        for rig in &rigs {
+            rig.push(&scene::three());
+            assert_mentions(&rig.error(), &["CUDA failed"]);
+            assert_eq!(rig.stat::<u64>("frames"), 1);
+        }
+        assert_mentions(&refusal(&colours(TensorRt), scene::three()), &["CUDA failed"]);
+    });
 }
 
 fn formats_find_the_same_in_cuda_memory() {
@@ -116,13 +140,33 @@ fn capturing_a_graph_disturbs_no_neighbour() {
         "appsrc name=in ! {UPLOAD} ! yolov8trt name=y {} ! cudadownload ! video/x-raw ! appsink name=out",
         colours(TensorRt)
     ));
+    while_graphs_are_captured(5..10, || {
+        neighbour.push(&scene::three());
+        assert_within(&scene::objects_in(&scene::result(&neighbour.pull("out").unwrap())), &THREE, 0.5);
+    });
+}
+
+fn capturing_a_graph_disturbs_no_decoder() {
+    let clip = quoted(data::file("video/adl-rundle-6-1080p.mp4"));
+    // Each run makes a decoder in the detectors' context, allocates its frames, and frees them.
+    let decode = || {
+        let decoder = "qtdemux ! h264parse ! nvh264dec ! video/x-raw(memory:CUDAMemory) ! cudadownload ! video/x-raw";
+        let rig = Rig::new(&format!("filesrc location={clip} ! {decoder} ! appsink name=out sync=false max-buffers=2"));
+        rig.pipeline.set_context(&Context::primary(0).unwrap().unwrap().to_shared());
+        rig.head_for(gst::State::Playing);
+        (0..10).map(|_| blake3::hash(&scene::pixels(&rig.pull("out").unwrap()))).collect::<Vec<_>>()
+    };
+    let undisturbed = decode();
+    while_graphs_are_captured(10..15, || assert_eq!(decode(), undisturbed));
+}
+
+/// Repeats `work` while a detector for each batch limit starts in the primary context.
+fn while_graphs_are_captured(batches: std::ops::Range<u32>, work: impl Fn()) {
     std::thread::scope(|scope| {
-        // Each of these is a detector of its own, which captures its graphs in the neighbour's context.
         let start = |batch| detect(&format!("{} max-batch-size={batch}", colours(TensorRt)), (0..3).map(numbered));
-        let starter = scope.spawn(move || (5..10).for_each(|batch| scene::assert_numbered(&start(batch), 3)));
+        let starter = scope.spawn(move || batches.for_each(|batch| scene::assert_numbered(&start(batch), 3)));
         while !starter.is_finished() {
-            neighbour.push(&scene::three());
-            assert_within(&scene::objects_in(&scene::result(&neighbour.pull("out").unwrap())), &THREE, 0.5);
+            work();
         }
     });
 }
