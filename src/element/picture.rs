@@ -16,10 +16,8 @@ pub const FORMATS: [VideoFormat; 22] = {
 
 /// Every format, in CUDA memory and then in system memory.
 pub fn template_caps() -> gst::Caps {
-    let sides = 1..=MAX_SIDE as i32;
-    let formats = || {
-        gst_video::VideoCapsBuilder::new().format_list(FORMATS).width_range(sides.clone()).height_range(sides.clone())
-    };
+    // Any size, so that a frame past the limit gets an error that names it instead of a failed negotiation.
+    let formats = || gst_video::VideoCapsBuilder::new().format_list(FORMATS);
     let mut caps = formats().features([cuda::CAPS_FEATURE]).build();
     caps.make_mut().append(formats().build());
     caps
@@ -65,6 +63,12 @@ impl Picture {
         ensure!(
             info.interlace_mode() != VideoInterlaceMode::Fields,
             "with interlace-mode=fields a buffer does not hold one whole picture; put deinterlace before this element"
+        );
+        ensure!(
+            info.width().max(info.height()) <= MAX_SIDE,
+            "the frames are {}x{}, and the limit is {MAX_SIDE} a side; scale them down first",
+            info.width(),
+            info.height()
         );
         let (format, meta) = (info.format_info(), buffer.meta::<gst_video::VideoMeta>());
         let (stored, offsets, strides) = match &meta {

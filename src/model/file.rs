@@ -55,23 +55,20 @@ impl ModelFile {
         if let Some((metadata, plan)) = split_engine(&bytes)? {
             return Ok(Self { content: Content::Engine(plan), metadata, digest: hasher.finalize() });
         }
+        onnx::check_outline(&bytes)?;
         let mut budget = limits::MODEL_BYTES.saturating_sub(bytes.len() as u64);
         let Ok(mut file @ onnx::File { graph: Some(_), .. }) = onnx::File::decode(bytes) else {
             bail!("it is neither a whole ONNX model nor a TensorRT engine; download it again, or {EXPORT}");
         };
         let mut graph = file.graph.take().unwrap_or_default();
-        ensure!(
-            graph.nodes.len() <= limits::NODES,
-            "it has {} nodes, and the limit is {}",
-            graph.nodes.len(),
-            limits::NODES
-        );
         for tensor in tensors_mut(&mut graph).into_iter().filter(|tensor| !tensor.external.is_empty()) {
             read_external(tensor, folder, &mut budget)?;
             hasher.update(&tensor.raw);
         }
         let metadata = Metadata::from_onnx(&file.metadata)?;
-        Ok(Self { content: Content::Onnx(file, onnx::tidy(graph)?), metadata, digest: hasher.finalize() })
+        let graph = onnx::tidy(graph)?;
+        onnx::check_extent(&graph)?;
+        Ok(Self { content: Content::Onnx(file, graph), metadata, digest: hasher.finalize() })
     }
 }
 

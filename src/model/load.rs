@@ -16,7 +16,7 @@ use super::head::{Coding, Selection, Task};
 use super::metadata::Metadata;
 use super::onnx::{self, Graph, Index};
 use super::rewrite::{self, Branches, Cut, Freedom};
-use super::{Model, Options, Program, labels, limits, measure};
+use super::{Model, Options, Program, check_input, labels, limits, measure};
 
 /// What Ultralytics takes for a dynamic export that names no size.
 const DEFAULT_SIDE: u32 = 640;
@@ -134,9 +134,12 @@ impl Model {
 
     fn from_graph(file: onnx::File, graph: Graph, metadata: &Metadata, hints: Hints) -> Result<Self> {
         let [port] = &graph.inputs[..] else { bail!("it has {} inputs, and a YOLO model has one", graph.inputs.len()) };
-        ensure!(port.element() == onnx::FLOAT, "its input is not FP32 or FP16; export it again with `yolo export`");
         let declared = port.dims();
         let input = picture_shape(&declared, metadata.size)?;
+        ensure!(
+            port.element() == onnx::FLOAT,
+            "its input {input:?} is not FP32 or FP16; export it again with `yolo export`"
+        );
         let size = [input[3] as u32, input[2] as u32];
 
         let (graph, cut, output_shapes) = match find_cut(&file, &graph, metadata, input[0], size, &hints) {
@@ -188,6 +191,7 @@ fn picture_shape(declared: &[Option<usize>], size: Option<[u32; 2]>) -> Result<[
         shape[2]
     );
     ensure!(shape[0] <= limits::BATCH, "its batch is {}, and the limit is {}", shape[0], limits::BATCH);
+    check_input(shape)?;
     Ok(shape)
 }
 

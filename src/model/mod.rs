@@ -113,6 +113,7 @@ pub struct Network {
 
 impl Network {
     pub fn new(model: Arc<Model>, size: [u32; 2]) -> Result<Self> {
+        check_input(model.input_shape(model.fixed_batch.unwrap_or(1), size))?;
         let head = match (&model.cut, &model.program) {
             (Some(cut), _) => cut.head(size),
             (None, Program::Onnx { file, graph }) if size != model.size => {
@@ -142,6 +143,12 @@ impl Network {
         ensure!(shape == expected, "the network gave an output of shape {shape:?}, not {expected:?}; export it again");
         Ok(())
     }
+}
+
+fn check_input(shape: [usize; 4]) -> Result<()> {
+    let limit = limits::INPUT_VALUES;
+    ensure!(shape.iter().product::<usize>() <= limit, "an input of {shape:?} is over the limit of {limit} values");
+    Ok(())
 }
 
 /// The shapes of a graph's outputs, found by running it once.

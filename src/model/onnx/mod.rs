@@ -1,11 +1,13 @@
 //! ONNX graphs: reading their parts and making new ones.
 
+mod extent;
 mod index;
 mod proto;
 mod tidy;
 
 use std::collections::HashSet;
 
+pub use extent::{check_extent, check_outline};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 pub use index::Index;

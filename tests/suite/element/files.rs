@@ -122,11 +122,22 @@ fn what_is_past_a_limit_is_refused_in_little_memory() {
             let model = altered(Backend::Cpu, |graph| graph.outputs = vec![Port::with_shape("output0", FLOAT, &shape)]);
             format!("{model} layout=channels-first")
         };
-        let deep = altered(Backend::Cpu, |graph| graph.nodes.resize(limits::NODES + 1, Node::default()));
+        let chain = |length: usize| {
+            let link = |at: usize| Node::new("Relu", &[&format!("link{at}")], &format!("link{}", at + 1));
+            altered(Backend::Cpu, |graph| {
+                graph.nodes.push(Node::new("Relu", &["output0"], "link0"));
+                graph.nodes.extend((0..length).map(link));
+                graph.outputs[0].name = format!("link{length}");
+            })
+        };
+        assert_eq!(detect(&chain(limits::DEPTH - 20), [scene::three()]).len(), 1);
+        let wide = altered(Backend::Cpu, |graph| graph.nodes.resize(limits::NODES + 1, Node::default()));
         for (properties, limit) in [
             (format!("model={} backend=cpu", quoted(sparse(limits::MODEL_BYTES + 1))), limits::MODEL_BYTES as usize),
             (labelled(Backend::Cpu, &sparse(limits::LABEL_FILE_BYTES + 1)), limits::LABEL_FILE_BYTES as usize),
-            (deep, limits::NODES),
+            (wide, limits::NODES),
+            (chain(limits::DEPTH), limits::DEPTH),
+            (input([limits::BATCH, 3, 4096, 4096]), limits::INPUT_VALUES),
             (input([1, 3, 32, limits::INPUT_SIDE as usize + 1]), limits::INPUT_SIDE as usize),
             (input([limits::BATCH + 1, 3, 32, 32]), limits::BATCH),
             (output([1, 5 + limits::CLASSES, 16]), limits::CLASSES),
@@ -136,6 +147,6 @@ fn what_is_past_a_limit_is_refused_in_little_memory() {
             assert_mentions(&refusal(&properties, scene::three()), &[&limit.to_string()]);
         }
         let wide = scene::frame([gstyolov8trt::frame::MAX_SIDE + 1, 1], &[]);
-        assert_mentions(&refusal(&colours(Backend::Cpu), wide), &["not-negotiated"]);
+        assert_mentions(&refusal(&colours(Backend::Cpu), wide), &["16385x1", "16384"]);
     });
 }
