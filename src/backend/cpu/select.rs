@@ -82,8 +82,12 @@ fn probabilistic_iou(p: [f32; 5], q: [f32; 5]) -> f32 {
     const EPSILON: f32 = 1e-7;
     let (dx, dy, xx, yy, xy) = (p[0] - q[0], p[1] - q[1], p[2] + q[2], p[3] + q[3], p[4] + q[4]);
     let determinant = xx * yy - xy * xy;
-    let own = (p[2] * p[3] - p[4] * p[4]).max(0.0) * (q[2] * q[3] - q[4] * q[4]).max(0.0);
     let apart = (xx * dy * dy + yy * dx * dx - 2.0 * xy * dx * dy) / (4.0 * (determinant + EPSILON));
+    // Most pairs are so far apart that the rest would round to nothing.
+    if apart > 26.0 {
+        return 0.0;
+    }
+    let own = (p[2] * p[3] - p[4] * p[4]).max(0.0) * (q[2] * q[3] - q[4] * q[4]).max(0.0);
     let distance = apart + (determinant / (4.0 * own.sqrt() + EPSILON) + EPSILON).ln() / 2.0;
     1.0 - (1.0 - (-distance.clamp(EPSILON, 100.0)).exp() + EPSILON).sqrt()
 }
