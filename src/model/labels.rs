@@ -7,6 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{file, limits};
 
+/// An error lists no more names than this.
+const MOST_LISTED: usize = 1000;
+
 pub type Names = Arc<[Arc<str>]>;
 
 /// The names in a label file, one a line.
@@ -26,7 +29,18 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<String>> {
     if let Some(blank) = names.iter().position(String::is_empty) {
         bail!("line {} is blank, which would shift the classes after it; remove it or write a name", blank + 1);
     }
-    Ok(names)
+    Ok(without_list_marks(&names).unwrap_or(names))
+}
+
+/// The names of a numbered or bulleted list, as copied from a dataset's YAML file.
+fn without_list_marks(lines: &[String]) -> Option<Vec<String>> {
+    let name = |(class, line): (usize, &String)| {
+        let numbered = line.strip_prefix(&class.to_string()).map(|rest| rest.strip_prefix(':').unwrap_or(rest));
+        let name = numbered.or(line.strip_prefix('-'))?.strip_prefix([' ', '\t'])?.trim_start();
+        let unquoted = ['"', '\''].iter().find_map(|&quote| name.strip_prefix(quote)?.strip_suffix(quote));
+        Some(unquoted.unwrap_or(name).to_owned())
+    };
+    lines.iter().enumerate().map(name).collect()
 }
 
 /// A set of classes, one bit each. The kernels read this layout.
@@ -58,10 +72,11 @@ impl ClassSet {
                 None if first.trim().is_empty() => rest = others,
                 None => bail!(
                     "classes names {:?}, which this model does not have; separate names or numbers (0 to {}) with \
-                     commas. It has: {}",
+                     commas. It has: {}{}",
                     first.trim(),
                     names.len() - 1,
-                    names.join(", ")
+                    names[..names.len().min(MOST_LISTED)].join(", "),
+                    if names.len() > MOST_LISTED { " and more" } else { "" }
                 ),
             }
         }
@@ -102,10 +117,19 @@ mod tests {
             "\u{feff}traffic light\r\n人\r\n\r\n",
             " traffic light \t\r人\r",
             "traffic light\n人\n\x1a",
+            "  0: traffic light\n  1: '人'",
+            "0\ttraffic light\n1  人",
+            "- \"traffic light\"\n- 人",
         ];
         for bytes in saved.iter().map(|text| text.as_bytes()).chain([&utf16[..]]) {
             assert_eq!(parse(bytes).unwrap(), ["traffic light", "人"]);
         }
+    }
+
+    #[test]
+    fn names_that_begin_with_numbers_stay_whole() {
+        assert_eq!(parse(b"1 euro\n2 euro").unwrap(), ["1 euro", "2 euro"]);
+        assert_eq!(parse(b"0\n1").unwrap(), ["0", "1"]);
     }
 
     #[test]
