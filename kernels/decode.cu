@@ -4,7 +4,7 @@ enum Coding : u32 { DISTANCES, CENTRES, OBJECTNESS, FINAL, PRIORS, SCORES };
 enum Selection : u32 { SUPPRESS, KEEP, PAIRS };
 enum Fault : u32 { NOT_FINITE = 1, MISREAD = 2 };
 
-constexpr float HIGHEST_SCORE = 1.01f;
+constexpr float HIGHEST_SCORE = 1.01f, LOWEST_SCORE = -0.01f;
 
 struct View {
     const u8* values;
@@ -121,17 +121,18 @@ struct Anchor {
 
     // The first of the best classes and its score. Returns the fault that rules the anchor out, or 0.
     __device__ u32 best(u32& label, float& score) const {
-        float highest = -3.4e38f, zero_if_finite = 0.0f;
+        float highest = -3.4e38f, lowest = 3.4e38f, zero_if_finite = 0.0f;
         label = 0;
         scores().each(0, head.coding == FINAL ? 1 : head.classes, [&](u32 column, float value) {
-            zero_if_finite = fmaf(value, 0.0f, zero_if_finite);
+            zero_if_finite = fmaf(value, 0.0f, zero_if_finite), lowest = fminf(lowest, value);
             if (value > highest) highest = value, label = column;
         });
         score = to_score(highest);
         const float stated = head.coding == FINAL ? scores()[1] : label;
         if (!isfinite(zero_if_finite) || !isfinite(score) || !isfinite(stated)) return NOT_FINITE;
         const bool is_class = stated == truncf(stated) && stated >= 0.0f && stated < head.classes;
-        if (score > HIGHEST_SCORE || (score > 0.0f && !is_class)) return MISREAD;
+        const bool is_negative = lowest < LOWEST_SCORE && (head.coding == CENTRES || head.coding == OBJECTNESS || head.coding == SCORES);
+        if (score > HIGHEST_SCORE || is_negative || (score > 0.0f && !is_class)) return MISREAD;
         label = is_class ? u32(stated) : 0;
         return 0;
     }

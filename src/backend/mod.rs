@@ -82,6 +82,8 @@ pub struct Answer {
     pub detections: Vec<Detection>,
     pub classes: Vec<Classification>,
     pub faults: Faults,
+    /// The greatest coordinate or size of a detection's box, in input pixels.
+    pub reach: f32,
 }
 
 /// One network, ready to run batches on a few lanes at once.
@@ -133,6 +135,7 @@ impl Answer {
         if task == Task::Classify {
             return self.classes.push(Classification { class, label, score });
         }
+        self.reach = [a, b, c, d].into_iter().fold(self.reach, f32::max);
         let obb = (task == Task::Rotated)
             .then(|| letterbox.rotated_to_frame(RotatedBox { cx: a, cy: b, width: c, height: d, angle }));
         let bbox = obb.map_or_else(|| letterbox.box_to_frame([a, b, c, d]), |obb| obb.bounds());

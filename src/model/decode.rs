@@ -6,6 +6,8 @@ use super::head::{Coding, Head, Level, Task};
 
 /// Probabilities that came through FP16 can be a little over 1.
 const HIGHEST_SCORE: f32 = 1.01;
+/// A quantised one can be a little under 0.
+const LOWEST_SCORE: f32 = -0.01;
 
 /// Outputs that cannot be what the head says they are. The kernels set the same bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,10 +49,11 @@ impl Anchor<'_> {
     /// The first of the best classes, and its score; or the fault that rules this anchor out.
     pub fn best(&self) -> Result<(usize, f32), u32> {
         let columns = if self.head.coding == Coding::Final { 1 } else { self.head.classes };
-        let (mut class, mut highest, mut finite) = (0, f32::NEG_INFINITY, true);
+        let (mut class, mut highest, mut lowest, mut finite) = (0, f32::NEG_INFINITY, f32::INFINITY, true);
         for column in 0..columns {
             let value = self.score_column(column);
             finite &= value.is_finite();
+            lowest = lowest.min(value);
             if value > highest {
                 (class, highest) = (column, value);
             }
@@ -61,7 +64,10 @@ impl Anchor<'_> {
             return Err(Faults::NOT_FINITE);
         }
         let is_class = stated.fract() == 0.0 && (0.0..self.head.classes as f32).contains(&stated);
-        if score > HIGHEST_SCORE || (score > 0.0 && !is_class) {
+        // An exporter may fill unused rows of finished detections with any number below 0.
+        let is_negative =
+            lowest < LOWEST_SCORE && matches!(self.head.coding, Coding::Centres | Coding::Objectness | Coding::Scores);
+        if score > HIGHEST_SCORE || is_negative || (score > 0.0 && !is_class) {
             return Err(Faults::MISREAD);
         }
         Ok((if is_class { stated as usize } else { 0 }, score))

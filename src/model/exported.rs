@@ -111,6 +111,11 @@ fn anchor_based(shapes: Vec<Vec<usize>>, input: [u32; 2], hints: &Hints) -> Resu
         shapes.len(),
         hints.priors.len()
     );
+    let largest = |priors: &Vec<[f32; 2]>| priors.iter().map(|[width, height]| width * height).fold(0.0, f32::max);
+    ensure!(
+        hints.priors.is_sorted_by_key(largest),
+        "anchors has larger sizes before smaller ones; put the finest grid's group first"
+    );
     let mut outputs: Vec<usize> = (0..shapes.len()).collect();
     outputs.sort_by_key(|&output| std::cmp::Reverse(shapes[output][2]));
     let columns = shapes[outputs[0]][0] / hints.priors[0].len();
@@ -141,10 +146,12 @@ fn tabular(shapes: Vec<Vec<usize>>, table: usize, map: Option<usize>, input: [u3
         Layout::Auto => infer_layout([outer, inner], extras, input, hints)?,
         chosen => chosen,
     };
-    let (anchors, columns, boxes) = match layout {
-        Layout::ChannelsFirst => (inner, outer, View::channels_first(table, inner)),
-        _ => (outer, inner, View::channels_last(table, inner)),
-    };
+    let (anchors, columns, boxes) =
+        if layout == Layout::ChannelsFirst || (layout == Layout::Objectness && has_priors(inner, input)) {
+            (inner, outer, View::channels_first(table, inner))
+        } else {
+            (outer, inner, View::channels_last(table, inner))
+        };
     let (coding, selection, box_columns) = match layout {
         Layout::EndToEnd => (Coding::Final, Selection::Keep, 4),
         Layout::Objectness => (Coding::Objectness, Selection::Suppress, 5),
@@ -187,11 +194,19 @@ fn task(hints: &Hints, coefficients: Option<usize>) -> Result<Task> {
     })
 }
 
+/// The cells of the usual sets of grids.
+fn pyramids(input: [u32; 2]) -> [usize; 3] {
+    let cells = |stride: &u32| (input[0].div_ceil(*stride) * input[1].div_ceil(*stride)) as usize;
+    [&[8, 16, 32][..], &[8, 16, 32, 64], &[4, 8, 16, 32]].map(|strides| strides.iter().map(cells).sum())
+}
+
+/// Whether these are three anchors to a cell, as in the original YOLOv5.
+fn has_priors(anchors: usize, input: [u32; 2]) -> bool {
+    pyramids(input).map(|cells| cells * 3).contains(&anchors)
+}
+
 fn infer_layout([outer, inner]: [usize; 2], extras: usize, input: [u32; 2], hints: &Hints) -> Result<Layout> {
-    let cells = |strides: &[usize]| -> usize {
-        strides.iter().map(|&stride| (input[0] as usize).div_ceil(stride) * (input[1] as usize).div_ceil(stride)).sum()
-    };
-    let pyramids = [cells(&[8, 16, 32]), cells(&[8, 16, 32, 64]), cells(&[4, 8, 16, 32])];
+    let pyramids = pyramids(input);
     let has_columns = |size: usize, box_columns: usize, classes: Option<usize>| {
         classes.is_some_and(|classes| size == box_columns + classes + extras)
     };
@@ -199,7 +214,7 @@ fn infer_layout([outer, inner]: [usize; 2], extras: usize, input: [u32; 2], hint
     let classes = hints.classes.or(hints.labels);
     let layout = if hints.finished {
         Some(Layout::EndToEnd)
-    } else if pyramids.map(|cells| cells * 3).contains(&outer) {
+    } else if has_priors(outer, input) || (has_priors(inner, input) && !has_columns(outer, 4, hints.classes)) {
         Some(Layout::Objectness)
     } else if could_be_finished {
         None
@@ -231,6 +246,7 @@ mod tests {
         assert_eq!(read(&[1, 84, 8400], &bare).unwrap(), (Coding::Centres, 80, 8400));
         assert_eq!(read(&[3, 5, 8400], &bare).unwrap(), (Coding::Centres, 1, 8400));
         assert_eq!(read(&[1, 25200, 6], &bare).unwrap(), (Coding::Objectness, 1, 25200));
+        assert_eq!(read(&[1, 85, 25200], &bare).unwrap(), (Coding::Objectness, 80, 25200));
         assert_eq!(read(&[1, 8400, 6], &named(2)).unwrap(), (Coding::Centres, 2, 8400));
         assert_eq!(read(&[1, 8400, 85], &named(80)).unwrap(), (Coding::Objectness, 80, 8400));
         assert_eq!(read(&[1, 1004, 84], &named(1000)).unwrap(), (Coding::Centres, 1000, 84));
@@ -248,6 +264,14 @@ mod tests {
             }
         }
         assert!(format!("{:#}", read(&[1, 255, 20, 20], &Hints::default()).unwrap_err()).contains("anchors="));
+    }
+
+    #[test]
+    fn anchors_in_the_wrong_order_are_refused() {
+        let maps = [vec![1, 6, 20, 20], vec![1, 6, 40, 40]];
+        let with = |text| describe(&maps, [640; 2], &Hints { priors: parse_priors(text).unwrap(), ..Hints::default() });
+        assert_eq!(with("10,10;90,90").unwrap().levels[0].grid, [40, 40]);
+        assert!(format!("{:#}", with("90,90;10,10").unwrap_err()).contains("finest"));
     }
 
     #[test]

@@ -5,6 +5,9 @@ use serde_json::{Map, Value};
 
 use super::{literal, onnx};
 
+/// As Ultralytics names them.
+const TASKS: [&str; 5] = ["detect", "pose", "segment", "obb", "classify"];
+
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
     pub task: Option<String>,
@@ -35,8 +38,13 @@ impl Metadata {
             };
             field(key).map(read).transpose().with_context(|| format!("its metadata's {key} is not two numbers"))
         };
+        let task = field("task").map(literal::as_text);
+        if let Some(task) = task.as_deref().filter(|task| !TASKS.contains(task)) {
+            bail!("its task is {task}; use a model for one of these: {}", TASKS.join(", "));
+        }
+        ensure!(field("head").is_none_or(|head| head != "RTDETRDecoder"), "it is an RT-DETR model; use a YOLO one");
         Ok(Self {
-            task: field("task").map(literal::as_text),
+            task,
             names: field("names").map(names).transpose().context("its metadata's class names cannot be read")?,
             keypoints: pair("kpt_shape")?.map(|shape| shape.map(|number| number as usize)),
             size: pair("imgsz")?.map(|[height, width]| [width, height]),

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use gst::prelude::*;
 use gst_video::VideoInfo;
 use once_cell::sync::OnceCell;
 
+use super::plausibility::Plausibility;
 use super::settings::{self, Metas, Settings};
 use crate::backend::Answer;
 use crate::detection::FrameResult;
 use crate::frame::Rect;
-use crate::model::decode::Faults;
+use crate::model::Model;
 use crate::orientation::Orientation;
 use crate::publish::json::{self, Times};
 use crate::publish::{self, analytics, meta, roi};
@@ -115,18 +116,23 @@ pub struct Finisher {
     tracker: Option<Tracker>,
     metas: Metas,
     analytics: analytics::Writer,
-    has_warned: bool,
+    plausibility: Plausibility,
 }
 
 impl Finisher {
-    pub fn new(element: &gst::Element, settings: &Settings, stats: Arc<parking_lot::Mutex<Stats>>) -> Self {
+    pub fn new(
+        element: &gst::Element,
+        settings: &Settings,
+        model: &Model,
+        stats: Arc<parking_lot::Mutex<Stats>>,
+    ) -> Self {
         Self {
             stream: element.name().as_str().into(),
             stats,
             tracker: (settings.tracker == settings::Tracker::ByteTrack).then(Tracker::default),
             metas: settings.meta,
             analytics: analytics::Writer::default(),
-            has_warned: false,
+            plausibility: Plausibility::new(model),
         }
     }
 
@@ -136,8 +142,8 @@ impl Finisher {
             ([format.info.width(), format.info.height()], outcome.as_ref().map(|outcome| outcome.batch));
         let answered = outcome.as_ref().map_or(frame.arrived, |outcome| outcome.finished);
         let answer = outcome.map(|outcome| outcome.answer).transpose().map_err(|failure| anyhow!("{failure:#}"))?;
-        let Answer { mut detections, classes, faults } = answer.unwrap_or_default();
-        self.check(element, faults)?;
+        answer.iter().try_for_each(|answer| self.plausibility.check(element, answer))?;
+        let Answer { mut detections, classes, .. } = answer.unwrap_or_default();
 
         if (region.x, region.y) != (0, 0) {
             detections.iter_mut().for_each(|each| each.transform([1.0; 2], [region.x as f32, region.y as f32], size));
@@ -186,21 +192,5 @@ impl Finisher {
                 .post_message(gst::message::Element::builder(publish::message(finished.line()?)).src(element).build());
         }
         Ok((buffer, finished))
-    }
-
-    fn check(&mut self, element: &gst::Element, faults: Faults) -> Result<()> {
-        ensure!(
-            !faults.has(Faults::MISREAD),
-            "the model's output has scores above 1 or classes that it does not have, so its columns are not what they \
-             were taken for; set layout and label-file, or export it again with its metadata"
-        );
-        if faults.has(Faults::NOT_FINITE) && !std::mem::replace(&mut self.has_warned, true) {
-            gst::element_warning!(
-                element,
-                gst::StreamError::Failed,
-                ("the model gave NaN or infinite values, which were left out; try precision=fp32")
-            );
-        }
-        Ok(())
     }
 }

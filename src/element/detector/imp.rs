@@ -86,7 +86,7 @@ impl Yolov8Trt {
         }
         *self.stats.lock() = if on_cpu { Stats::new("cpu", CPU_LATENCY) } else { Stats::new("tensorrt", GPU_LATENCY) };
         let (flow, finisher) =
-            (Arc::new(Flow::default()), Finisher::new(&element, &settings, self.stats.clone()).into());
+            (Arc::new(Flow::default()), Finisher::new(&element, &settings, &setup.model, self.stats.clone()).into());
         let intake = Intake::new(setup, &settings, flow.clone());
         let run = Arc::new(Run { flow, finisher, cache: settings.cache() });
         *self.streaming.lock() = Some(Streaming { run: run.clone(), intake, has_asked_liveness: false });

@@ -17,6 +17,7 @@ mod intake;
 mod negotiation;
 mod output;
 mod overlay_pad;
+mod plausibility;
 mod settings;
 mod setup;
 mod shapes;

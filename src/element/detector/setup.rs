@@ -16,6 +16,9 @@ use crate::model::{self, Layout, Model, Program};
 use crate::publish::analytics;
 use crate::scheduler::Target;
 
+/// A `mean` or `std` above this was meant for levels from 0 to 255.
+const MOST_IN_UNITS: f32 = 10.0;
+
 pub struct Setup {
     pub model: Arc<Model>,
     pub target: Target,
@@ -89,6 +92,10 @@ impl Setup {
         ensure!(
             std.iter().all(|&std| std.is_normal() && std > 0.0),
             "std must be above 0 for every channel, as in std=0.229,0.224,0.225"
+        );
+        ensure!(
+            mean.iter().chain(&std).all(|value| value.abs() <= MOST_IN_UNITS),
+            "mean and std apply after dividing by 255; divide yours by 255 too, as in mean=0.485,0.456,0.406"
         );
         let normalisation = Normalisation::new(model.channels, settings.channel_order == ChannelOrder::Bgr, mean, std);
         Ok(Self { shapes: Shapes::new(&model, settings)?, model, target, normalisation })

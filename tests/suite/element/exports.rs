@@ -14,7 +14,7 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.both():
         any_number_of_classes, any_shape_of_keypoints, any_input_size, a_dynamic_export, an_fp16_export,
         one_channel_takes_the_luma, external_weights, no_metadata_gives_numbers_for_names,
-        an_ambiguous_table_needs_the_layout, a_wrong_layout_is_an_error_not_wrong_boxes, other_layouts_need_no_setting,
+        an_ambiguous_table_needs_the_layout, a_wrong_layout_is_an_error_not_wrong_boxes, another_kind_of_model_is_an_error_not_wrong_boxes, other_layouts_need_no_setting,
         raw_heads_take_anchors, a_rotated_box, a_classifier_gives_its_best_five,
     );
 }
@@ -127,6 +127,19 @@ fn an_ambiguous_table_needs_the_layout(backend: Backend) {
 fn a_wrong_layout_is_an_error_not_wrong_boxes(backend: Backend) {
     let model = models::constant([128; 2], &[anchors_first(&[[&EDGES[..], &[0.9, 17.0]].concat()], 300)], &[]);
     assert_mentions(&refusal(&format!("{} layout=anchors-first", using(&model, backend)), scene::three()), &["layout"]);
+}
+
+fn another_kind_of_model_is_an_error_not_wrong_boxes(backend: Backend) {
+    for (row, metadata, phrases) in [
+        (row([0.1, 0.2, 0.6, 0.9], &[0.9, 0.0]), &[][..], &["[1,6,336]", "not in pixels"][..]),
+        // An angle, with no metadata to say so.
+        (row(EDGES, &[0.9, -0.3]), &[], &["[1,6,336]", "outside 0 to 1", "metadata"]),
+        (row(EDGES, &[0.9, 0.0]), &[("head", "RTDETRDecoder")], &["RT-DETR"]),
+        (row(EDGES, &[0.9, 0.0]), &[("task", "depth")], &["depth", "detect, pose"]),
+    ] {
+        let model = models::constant([128; 2], &[channels_first(&[row], 336)], metadata);
+        assert_mentions(&refusal(&using(&model, backend), scene::three()), phrases);
+    }
 }
 
 fn other_layouts_need_no_setting(backend: Backend) {

@@ -161,6 +161,7 @@ fn a_bad_value_names_cause_and_remedy(backend: Backend) {
         (&colours(backend), "classes=3", &["0 to 2"]),
         (&colours(backend), "mean=1,2", &["mean", "three numbers"]),
         (&colours(backend), "mean=a,b,c", &["mean", "not a number"]),
+        (&colours(backend), "mean=123.7,116.3,103.5", &["mean", "255"]),
         (&colours(backend), "std=1,0,1", &["std", "above 0"]),
         (&colours(backend), "anchors=1,2,3", &["anchors", "pairs"]),
         (&colours(backend), "label-file=no-such-labels.txt", &["label-file", "no-such-labels.txt"]),
