@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use gst::prelude::*;
 
-use crate::load::{CUDA_NV12, Frames, Pipeline, resident, saturated};
+use crate::load::{CUDA_NV12, Frames, Pipeline, SETTLE, resident, saturated};
 use crate::{Inputs, device, row};
 
 const FRAMES: u64 = 5_000_000;
@@ -51,8 +51,14 @@ fn leave(pipeline: Pipeline) -> Result<()> {
 
 pub fn run(inputs: &Inputs) -> Result<()> {
     let (frames, counts, gpu) = (Frames::decoded(&inputs.clip, CUDA_NV12)?, Arc::new(Counts::default()), device()?.gpu);
-    let mut streams =
-        (0..32).map(|_| join(inputs, &frames, &counts)).collect::<Result<std::collections::VecDeque<_>>>()?;
+    let mut streams = std::collections::VecDeque::from([join(inputs, &frames, &counts)?]);
+    // A batch size takes its memory when a load first calls for it, so the warm-up begins with light loads.
+    while streams.len() < 32 {
+        if streams.len() <= 4 {
+            std::thread::sleep(SETTLE * 2);
+        }
+        streams.push_back(join(inputs, &frames, &counts)?);
+    }
     let mut changes = 0;
     let mut used_after = |total: u64| {
         while counts.left.load(Ordering::Relaxed) < total {

@@ -16,8 +16,8 @@ use crate::headline::MODELS;
 use crate::load::Pipeline;
 use crate::{Inputs, device, row};
 
-/// Tells the new process how many streams to start.
-const STREAMS: &str = "SPEED_STREAMS";
+/// Tells the new process what to start.
+const PIPELINE: &str = "SPEED_PIPELINE";
 
 type Build = Box<dyn Fn() -> Result<()>>;
 
@@ -82,21 +82,25 @@ pub fn fill_cache(inputs: &Inputs) -> Result<()> {
 /// Each start is a new process.
 pub fn times(inputs: &Inputs) -> Result<()> {
     let cache = tempfile::tempdir()?;
-    for (streams, case) in [(32, "an empty cache"), (32, "a warm cache"), (1, "a warm cache")] {
+    let time = |streams: usize, middle: &str| {
         let mut command = child(inputs, "first-result")?;
         // The driver has a cache of its own for what TensorRT-RTX compiles.
         command.env("XDG_CACHE_HOME", cache.path()).env("CUDA_CACHE_PATH", cache.path().join("driver"));
         command.env("GST_REGISTRY", std::env::var_os("GST_REGISTRY").unwrap_or(registry()?.into()));
+        let stream = format!("filesrc ! qtdemux ! h264parse ! nvh264dec ! {middle} ! fakesink async=false ");
         let start = now()?;
-        let output = command.env(STREAMS, streams.to_string()).env("GST_DEBUG", "yolov8trt:4").output()?;
-        let log = String::from_utf8_lossy(&output.stderr);
+        let output = command.env(PIPELINE, stream.repeat(streams)).env("GST_DEBUG", "yolov8trt:4").output()?;
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
         ensure!(output.status.success(), "{log}");
-        let seconds = String::from_utf8(output.stdout)?.trim().parse::<f64>()? - start;
+        Ok((String::from_utf8(output.stdout)?.trim().parse::<f64>()? - start, log))
+    };
+    for (streams, case) in [(32, "an empty cache"), (32, "a warm cache"), (1, "a warm cache")] {
+        let ((seconds, log), (alone, _)) = (time(streams, "yolov8trt")?, time(streams, "identity")?);
         let builds = log.matches("building an engine for [1,").count();
         row(
             &format!("Start of {streams} streams to the first result, {case}"),
             format!("{seconds:.2} s"),
-            &format!("{builds} first engines built"),
+            &format!("{builds} first engines built; the decoders alone take {alone:.2} s"),
         );
     }
     Ok(())
@@ -114,9 +118,7 @@ fn now() -> Result<f64> {
 
 /// Prints the time of day at which a result first comes out.
 pub fn first_result(inputs: &Inputs) -> Result<()> {
-    let stream = "filesrc ! qtdemux ! h264parse ! nvh264dec ! yolov8trt ! fakesink async=false ";
-    let pipeline =
-        Pipeline::new(&stream.repeat(std::env::var(STREAMS)?.parse()?), &inputs.clip, &inputs.model(MODELS[0]))?;
+    let pipeline = Pipeline::new(&std::env::var(PIPELINE)?, &inputs.clip, &inputs.model(MODELS[0]))?;
     let (count, start) = (pipeline.count_frames(), Instant::now());
     pipeline.play()?;
     while count.load(Ordering::Relaxed) == 0 && start.elapsed() < Duration::from_secs(600) {
