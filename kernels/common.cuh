@@ -92,5 +92,15 @@ struct Batch {
 
 static_assert(sizeof(Slot) == SLOT_BYTES && sizeof(Batch) == BATCH_BYTES, "the Rust and CUDA layouts differ");
 
+// Waits for the kernel before this one, which a kernel queued by `launch_behind` must do first. Returns the batch's
+// frames. One frame leaves most of the GPU idle, so then the next kernel may take its place meanwhile.
+__device__ inline u32 await_frames(const Batch* batch) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    if (batch->frames == 1) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+    return batch->frames;
+}
+
 // Where a cell of a level is, as the lists of cells hold it.
 __device__ inline u32 pack_cell(u32 slot, u32 x, u32 y) { return slot << 24 | y << 12 | x; }

@@ -142,7 +142,7 @@ extern "C" __global__ void __launch_bounds__(CONV_THREADS, BLOCKS) convolve_dens
     const u32 warp = (blockIdx.x * CONV_THREADS + threadIdx.x) / 32, columns = conv.groups / GROUPS;
     const u32 patch = warp / columns, patches_across = (conv.output_width + 7) / 8;
     const u32 x = patch % patches_across * 8 + threadIdx.x % 32 / 4, top = patch / patches_across * PIXELS;
-    if (blockIdx.y >= conv.batch->frames || top >= conv.output_height) return;
+    if (blockIdx.y >= await_frames(conv.batch) || top >= conv.output_height) return;
     Pixel pixels[PIXELS];
 #pragma unroll
     for (u32 row = 0; row < PIXELS; row++)
@@ -164,6 +164,7 @@ extern "C" __global__ void __launch_bounds__(CONV_THREADS, BLOCKS) convolve_spar
     constexpr u32 WARPS = CONV_THREADS / 32, VECTORS = TILES * 2 * GROUPS;
     __shared__ float4 partial_sums[WARPS][VECTORS][32];
     const Conv& conv = layer.convs[blockIdx.y];
+    await_frames(conv.batch);
     const u32 count = *conv.cell_count, columns = conv.groups / GROUPS, warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     for (u32 task = blockIdx.x; task / columns * 8 * PIXELS < count; task += gridDim.x) {
         Pixel pixels[PIXELS];

@@ -208,7 +208,7 @@ __device__ inline void list_cells(const Anchor& anchor) {
 // A thread takes one anchor; the grid's y is the slot. The list has room for every anchor, and NMS sorts it.
 extern "C" __global__ void find_candidates(const __grid_constant__ Head head) {
     const u32 index = blockIdx.x * blockDim.x + threadIdx.x;
-    if (blockIdx.y >= head.batch->frames || index >= head.anchors) return;
+    if (blockIdx.y >= await_frames(head.batch) || index >= head.anchors) return;
     Slot& slot = head.batch->slot(blockIdx.y);
     const Anchor anchor(head, blockIdx.y, index);
     u32 label;

@@ -114,7 +114,7 @@ __device__ inline void letterbox_column(const LetterboxArguments& arguments, con
 
 // A thread makes LETTERBOX_ROWS pixels of one column; the grid's z is the slot.
 extern "C" __global__ void __launch_bounds__(LETTERBOX_THREADS) letterbox(const __grid_constant__ LetterboxArguments arguments) {
-    if (blockIdx.z >= arguments.batch->frames) return;
+    if (blockIdx.z >= await_frames(arguments.batch)) return;
     __shared__ Slot slot;
     __shared__ Taps down[LETTERBOX_ROWS][3];
     const Slot& source = arguments.batch->slot(blockIdx.z);
@@ -141,7 +141,7 @@ template <class Value> __device__ inline float weighted_mean(const Position& pos
 // For classifiers, whose small inputs would alias. A thread makes one pixel; the grid's y is the row.
 extern "C" __global__ void letterbox_antialiased(const __grid_constant__ LetterboxArguments arguments) {
     const u32 x = blockIdx.x * LETTERBOX_THREADS + threadIdx.x, y = blockIdx.y;
-    if (blockIdx.z >= arguments.batch->frames || x >= arguments.width) return;
+    if (blockIdx.z >= await_frames(arguments.batch) || x >= arguments.width) return;
     const Slot& slot = arguments.batch->slot(blockIdx.z);
     const bool wide = slot.wide_samples;
     float stored[3];

@@ -87,7 +87,7 @@ __device__ inline u32 reserve_spans(Batch& batch, u32 count, u32& first, u32& to
 // The grid's y is the slot. Spans that do not fit are still counted, so that the host can make room and run again.
 extern "C" __global__ void __launch_bounds__(MASK_THREADS) make_masks(const __grid_constant__ Head head) {
     Batch& batch = *head.batch;
-    if (blockIdx.y >= batch.frames) return;
+    if (blockIdx.y >= await_frames(&batch)) return;
     __shared__ float coefficients[MAX_EXTRAS];
     const Slot& slot = batch.slot(blockIdx.y);
     float* const logits = head.mask_logits + u64(blockIdx.y * gridDim.x + blockIdx.x) * slot.mask_axes[0].cells * slot.mask_axes[1].cells;

@@ -129,7 +129,7 @@ __device__ inline void write_rows(const Head& head, const Slot& slot, const Box*
 }
 
 extern "C" __global__ void __launch_bounds__(CHUNK) select_boxes(const __grid_constant__ Head head) {
-    if (blockIdx.x >= head.batch->frames) return;
+    if (blockIdx.x >= await_frames(head.batch)) return;
     __shared__ u64 keys[CHUNK];
     __shared__ __align__(16) Box boxes[CHUNK];
     __shared__ u32 warp_kept[CHUNK / 32], warp_suppressors[CHUNK / 32];

@@ -111,12 +111,16 @@ impl Detection {
 impl FrameResult {
     /// Restates this result for the same picture at another size.
     pub fn rescale(&mut self, width: u32, height: u32) {
-        if (width, height) != (self.width, self.height) {
-            let scale = [width as f32 / self.width as f32, height as f32 / self.height as f32];
-            for detection in &mut self.detections {
-                detection.transform(scale, [0.0; 2], [width, height]);
-            }
-            (self.width, self.height) = (width, height);
+        self.centre([width, height], [width, height]);
+    }
+
+    /// Restates it for the picture scaled to `content`, in the middle of a frame of `size`.
+    pub(crate) fn centre(&mut self, size: [u32; 2], content: [u32; 2]) {
+        if [size, content] != [[self.width, self.height]; 2] {
+            let scale = [content[0] as f32 / self.width as f32, content[1] as f32 / self.height as f32];
+            let border = [0, 1].map(|axis| ((size[axis] - content[axis]) / 2) as f32);
+            self.detections.iter_mut().for_each(|detection| detection.transform(scale, border, size));
+            [self.width, self.height] = size;
         }
     }
 }

@@ -64,7 +64,7 @@ pub use detection::{Classification, Detection, FrameResult, Keypoint, RotatedBox
 pub use frame::Rect;
 pub use mask::{Mask, Span};
 pub use orientation::Orientation;
-pub use publish::meta::{from_bytes as result_from_bytes, results};
+pub use publish::meta::{from_bytes as result_from_bytes, results, results_in};
 
 /// A program that links the crate owns the `log` crate's logger. The plugin has its own copy of both.
 static IS_LINKED: AtomicBool = AtomicBool::new(false);

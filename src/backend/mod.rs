@@ -99,6 +99,12 @@ pub trait Backend: Send + Sync {
 
     /// Answers up to `batch` requests, in order. That size has been prepared.
     fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>>;
+
+    /// Like `run`, and calls `meanwhile` at a time when that delays nothing, if there is one.
+    fn run_and(&self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Answer>> {
+        meanwhile();
+        self.run(batch, requests)
+    }
 }
 
 /// A kept candidate, in input pixels. The kernels write this layout.

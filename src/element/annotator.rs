@@ -85,7 +85,7 @@ impl Annotator {
 
     /// Takes a frame's results. A detector that skipped the frame, and has no tracker to predict, keeps its last.
     fn update(&mut self, buffer: &gst::BufferRef, info: &VideoInfo) -> Result<()> {
-        let mut earlier = std::mem::replace(&mut self.shown, meta::results(buffer)?);
+        let mut earlier = std::mem::replace(&mut self.shown, meta::results_in(buffer, info)?);
         for result in &mut self.shown {
             let stands_in = |last: &FrameResult| {
                 last.stream == result.stream && last.detections.iter().all(|each| each.track.is_none())

@@ -12,7 +12,7 @@ use gst::prelude::*;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
-use crate::gpu::Gpu;
+use crate::gpu::{self, Gpu};
 use crate::publish::sibling::{self, function};
 
 pub const CAPS_FEATURE: &str = "memory:CUDAMemory";
@@ -30,6 +30,7 @@ struct CudaMemory {
 struct Api {
     is_cuda_memory: unsafe extern "C" fn(*const GstMemory) -> gboolean,
     sync_memory: unsafe extern "C" fn(*const CudaMemory),
+    memory_stream: unsafe extern "C" fn(*const CudaMemory) -> *mut c_void,
     context_handle: unsafe extern "C" fn(*mut GstObject) -> *mut c_void,
     wrap_context: unsafe extern "C" fn(*mut c_void, i32) -> *mut GstObject,
     share_context: unsafe extern "C" fn(*mut GstObject) -> *mut GstContext,
@@ -45,6 +46,7 @@ static API: Lazy<Option<Api>> = Lazy::new(|| {
         Some(Api {
             is_cuda_memory: function(library, c"gst_is_cuda_memory")?,
             sync_memory: function(library, c"gst_cuda_memory_sync")?,
+            memory_stream: function(library, c"gst_cuda_memory_get_stream")?,
             context_handle: function(library, c"gst_cuda_context_get_handle")?,
             wrap_context: function(library, c"gst_cuda_context_new_wrapped")?,
             share_context: function(library, c"gst_context_new_cuda_context")?,
@@ -66,12 +68,18 @@ fn cuda_memory(buffer: &gst::BufferRef) -> Option<(&'static Api, &CudaMemory)> {
     unsafe { ((api.is_cuda_memory)(memory.as_ptr()) != 0).then(|| (api, &*memory.as_ptr().cast::<CudaMemory>())) }
 }
 
-/// Waits for the stream that is still writing a buffer's CUDA memory, which mapping does not.
-pub(super) fn wait_for_writer(buffer: &gst::BufferRef) {
-    if let Some((api, memory)) = cuda_memory(buffer) {
-        // SAFETY: it is CUDA memory, and alive.
-        unsafe { (api.sync_memory)(memory) }
+/// Waits for the stream that is still using a buffer's CUDA memory, which mapping does not.
+pub(super) fn wait_for_other_users(buffer: &gst::BufferRef) -> Result<()> {
+    let Some((api, memory)) = cuda_memory(buffer) else { return Ok(()) };
+    // SAFETY: it is CUDA memory and alive, and holds a reference to its context.
+    unsafe {
+        if (api.memory_stream)(memory).is_null() {
+            // It belongs to the default stream, which GStreamer's streams keep in step with and ours do not.
+            return gpu::wait_for_default_stream((api.context_handle)(memory.context));
+        }
+        (api.sync_memory)(memory);
     }
+    Ok(())
 }
 
 /// A `GstCudaContext`.

@@ -75,7 +75,7 @@ impl Mapping {
             *mapped = (this.maps[this.maps.len() - 1].data as usize + skip, plane.size());
         }
         if space == Space::Device {
-            cuda::wait_for_writer(buffer);
+            cuda::wait_for_other_users(buffer)?;
         }
         Ok(this)
     }

@@ -165,6 +165,14 @@ impl Drop for Gpu {
     }
 }
 
+/// # Safety
+/// `context` is a live `CUcontext`.
+pub unsafe fn wait_for_default_stream(context: *mut c_void) -> Result<()> {
+    let _current = Current::push(context as usize)?;
+    // SAFETY: a context is current, and the null stream is its default one.
+    check(unsafe { sys::cuStreamSynchronize(null_mut()) }, "waiting for a frame")
+}
+
 /// Keeps a context current on the thread that made the guard.
 pub struct Current(PhantomData<*const ()>);
 

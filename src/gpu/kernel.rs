@@ -34,7 +34,8 @@ impl Kernel {
             Some(module) => module,
             None => {
                 let text = source.parts.concat();
-                let key = Key::new(&[text.as_bytes(), variant.as_bytes(), &gpu.capability.to_le_bytes()]);
+                let target = format!("{:?} {}", nvrtc_version()?, gpu.capability);
+                let key = Key::new(&[text.as_bytes(), variant.as_bytes(), target.as_bytes()]);
                 let cubin = cache.get_or_make(key, || compile(source, defines, gpu.capability))?;
                 load_module(gpu, variant, &cubin)?
             }

@@ -7,7 +7,7 @@ mod kernel;
 mod memory;
 mod stream;
 
-pub use context::{Current, Gpu};
+pub use context::{Current, Gpu, wait_for_default_stream};
 pub use kernel::{Kernel, Source, compile, nvrtc_version};
 pub use memory::{DeviceBuffer, PinnedBuffer};
 pub use stream::{Graph, Stream, Wait};

@@ -10,6 +10,9 @@ use cudarc::driver::sys;
 
 use super::{DeviceBuffer, Gpu, Kernel};
 
+/// The first driver that can record overlapping kernels in a graph: CUDA 12.3.
+const RECORDS_OVERLAPS: u32 = 12_030;
+
 /// How a thread waits for the GPU.
 #[derive(Clone, Copy)]
 pub enum Wait {
@@ -71,23 +74,57 @@ impl Stream {
     /// # Safety
     /// `T` is laid out as the kernel's parameter, and what the kernel reaches through it is valid until it has run.
     pub unsafe fn launch<T: Pod>(&self, kernel: &Kernel, grid: [u32; 3], threads: u32, arguments: &T) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.queue_kernel(kernel, grid, threads, arguments, false) }
+    }
+
+    /// Like `launch`, but the kernel may start before the one ahead of it has ended, which hides its launch.
+    ///
+    /// # Safety
+    /// As for `launch`, and the kernel calls `await_frames` before it touches memory.
+    pub unsafe fn launch_behind<T: Pod>(
+        &self,
+        kernel: &Kernel,
+        grid: [u32; 3],
+        threads: u32,
+        arguments: &T,
+    ) -> Result<()> {
+        let overlaps = self.gpu.capability >= 90 && self.gpu.driver_version()? >= RECORDS_OVERLAPS;
+        // SAFETY: the caller's promise.
+        unsafe { self.queue_kernel(kernel, grid, threads, arguments, overlaps) }
+    }
+
+    /// # Safety
+    /// As for `launch_behind` if it `overlaps`, and otherwise as for `launch`.
+    unsafe fn queue_kernel<T: Pod>(
+        &self,
+        kernel: &Kernel,
+        grid: [u32; 3],
+        threads: u32,
+        arguments: &T,
+        overlaps: bool,
+    ) -> Result<()> {
         let mut parameters = [std::ptr::from_ref(arguments).cast_mut().cast::<c_void>()];
-        let [x, y, z] = grid;
+        let mut overlap = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let launch = sys::CUlaunchConfig {
+            gridDimX: grid[0],
+            gridDimY: grid[1],
+            gridDimZ: grid[2],
+            blockDimX: threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: self.stream,
+            attrs: &mut overlap,
+            numAttrs: overlaps.into(),
+        };
         // SAFETY: the driver copies the parameter before it returns; the rest is the caller's promise.
         self.gpu.call("launching a kernel", || unsafe {
-            sys::cuLaunchKernel(
-                kernel.raw(),
-                x,
-                y,
-                z,
-                threads,
-                1,
-                1,
-                0,
-                self.stream,
-                parameters.as_mut_ptr(),
-                null_mut(),
-            )
+            sys::cuLaunchKernelEx(&launch, kernel.raw(), parameters.as_mut_ptr(), null_mut())
         })
     }
 

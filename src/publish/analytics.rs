@@ -20,6 +20,9 @@ const MASK_CELLS: u32 = 640;
 /// A track that has been away for this many frames has ended.
 const FORGET_AFTER: u64 = 10_000;
 
+/// About what an entry takes in the meta.
+const ENTRY_BYTES: usize = 96;
+
 type Meta = *mut c_void;
 
 /// `GstAnalyticsMtd`.
@@ -30,13 +33,20 @@ struct Entry {
     meta: Meta,
 }
 
+/// `GstAnalyticsRelationMetaInitParams`. Left to itself, the meta copies its table of relations every five entries.
+#[repr(C)]
+struct Capacity {
+    entries: usize,
+    bytes: usize,
+}
+
 type AddRotated = unsafe extern "C" fn(Meta, GQuark, i32, i32, i32, i32, f32, f32, &mut Entry) -> gboolean;
 type AddMask =
     unsafe extern "C" fn(Meta, *mut GstBuffer, u32, usize, *const u32, i32, i32, u32, u32, &mut Entry) -> gboolean;
 
 struct Api {
     get: unsafe extern "C" fn(*mut GstBuffer) -> Meta,
-    add: unsafe extern "C" fn(*mut GstBuffer) -> Meta,
+    add: unsafe extern "C" fn(*mut GstBuffer, &mut Capacity) -> Meta,
     relate: unsafe extern "C" fn(Meta, u32, u32, u32) -> gboolean,
     add_box: unsafe extern "C" fn(Meta, GQuark, i32, i32, i32, i32, f32, &mut Entry) -> gboolean,
     add_classes: unsafe extern "C" fn(Meta, usize, *const f32, *const GQuark, &mut Entry) -> gboolean,
@@ -51,7 +61,7 @@ static API: Lazy<Option<Api>> = Lazy::new(|| {
     unsafe {
         Some(Api {
             get: function(library, c"gst_buffer_get_analytics_relation_meta")?,
-            add: function(library, c"gst_buffer_add_analytics_relation_meta")?,
+            add: function(library, c"gst_buffer_add_analytics_relation_meta_full")?,
             relate: function(library, c"gst_analytics_relation_meta_set_relation")?,
             add_box: function(library, c"gst_analytics_relation_meta_add_od_mtd")?,
             add_classes: function(library, c"gst_analytics_relation_meta_add_cls_mtd")?,
@@ -94,11 +104,13 @@ impl Writer {
         running_time: Option<gst::ClockTime>,
     ) -> Result<()> {
         let api = API.as_ref().context("meta=analytics needs GStreamer 1.24 or later with its analytics library")?;
+        let entries_of = |each: &Detection| 1 + usize::from(each.track.is_some()) + usize::from(each.mask.is_some());
+        let entries = 1 + result.detections.iter().map(entries_of).sum::<usize>();
         // SAFETY: the buffer is writable. The meta lives as long as it does, which covers every use below.
         let meta = unsafe {
-            Some((api.get)(buffer.as_mut_ptr()))
-                .filter(|meta| !meta.is_null())
-                .unwrap_or_else(|| (api.add)(buffer.as_mut_ptr()))
+            Some((api.get)(buffer.as_mut_ptr())).filter(|meta| !meta.is_null()).unwrap_or_else(|| {
+                (api.add)(buffer.as_mut_ptr(), &mut Capacity { entries, bytes: entries * ENTRY_BYTES })
+            })
         };
         ensure!(!meta.is_null(), "cannot add the analytics meta");
         let add = |call: &dyn Fn(&mut Entry) -> gboolean| {

@@ -4,6 +4,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use gst::meta::CustomMeta;
+use gst_video::VideoInfo;
 
 use crate::detection::FrameResult;
 use crate::frame::MAX_SIDE;
@@ -40,24 +41,50 @@ pub fn from_bytes(bytes: &[u8]) -> Result<FrameResult> {
     Ok(result)
 }
 
-pub fn attach(buffer: &mut gst::BufferRef, result: &FrameResult) -> Result<()> {
+/// A picture's width over its height, as it is displayed.
+pub fn aspect(info: &VideoInfo) -> f64 {
+    f64::from(info.width()) * f64::from(info.par().numer()) / (f64::from(info.height()) * f64::from(info.par().denom()))
+}
+
+pub fn attach(buffer: &mut gst::BufferRef, result: &FrameResult, aspect: f64) -> Result<()> {
     let data = glib::Bytes::from_owned(to_bytes(result)?);
     let mut meta = CustomMeta::add(buffer, NAME)?;
     let fields = meta.mut_structure();
     fields.set(glib::gstr!("producer"), &*result.stream);
     fields.set(glib::gstr!("width"), result.width);
     fields.set(glib::gstr!("height"), result.height);
+    fields.set(glib::gstr!("aspect"), aspect);
     fields.set(glib::gstr!("data"), data);
     Ok(())
 }
 
 /// The results on a buffer, one for each detector that it passed, in that order.
 ///
-/// Each is in the pixels of the frame that its detector saw. After a scaler, call [`FrameResult::rescale`].
+/// Each is in the pixels of the frame that its detector saw. After a scaler, use [`results_in`].
 pub fn results(buffer: &gst::BufferRef) -> Result<Vec<FrameResult>> {
-    let read = |meta: gst::MetaRef<gst::Meta>| {
-        let meta = meta.try_as_custom_meta().filter(|meta| meta.has_name(NAME))?;
-        Some(meta.structure().get::<glib::Bytes>("data").map_err(Into::into).and_then(|data| from_bytes(&data)))
+    read(buffer, |_, _| {})
+}
+
+/// The same in the pixels of the buffer's present frame, whose caps `info` describes.
+///
+/// Where its displayed shape has changed, the picture is taken to lie between the borders that scalers add by default.
+pub fn results_in(buffer: &gst::BufferRef, info: &VideoInfo) -> Result<Vec<FrameResult>> {
+    read(buffer, |result, fields| {
+        let widening = fields.get::<f64>("aspect").map_or(1.0, |seen| aspect(info) / seen);
+        let content = |side: u32, share: f64| (f64::from(side) * share.min(1.0)).round() as u32;
+        let content = [content(info.width(), 1.0 / widening), content(info.height(), widening)];
+        result.centre([info.width(), info.height()], content);
+    })
+}
+
+fn read(buffer: &gst::BufferRef, adjust: impl Fn(&mut FrameResult, &gst::StructureRef)) -> Result<Vec<FrameResult>> {
+    let decode = |fields: &gst::StructureRef| {
+        let mut result = from_bytes(&fields.get::<glib::Bytes>("data")?)?;
+        adjust(&mut result, fields);
+        Ok(result)
     };
-    buffer.iter_meta::<gst::Meta>().filter_map(read).collect()
+    let ours = |meta: gst::MetaRef<gst::Meta>| {
+        Some(decode(meta.try_as_custom_meta().filter(|meta| meta.has_name(NAME))?.structure()))
+    };
+    buffer.iter_meta::<gst::Meta>().filter_map(ours).collect()
 }

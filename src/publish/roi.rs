@@ -5,7 +5,8 @@ use glib::value::ToSendValue;
 use crate::detection::FrameResult;
 
 pub fn attach(buffer: &mut gst::BufferRef, result: &FrameResult) {
-    for (number, detection) in result.detections.iter().enumerate() {
+    let earlier = buffer.iter_meta::<gst_video::VideoRegionOfInterestMeta>().count();
+    for (number, detection) in (earlier..).zip(&result.detections) {
         let [x, y, width, height] = super::pixel_box(detection, [result.width, result.height]);
         let values = detection.keypoints.iter().flat_map(|point| [point.x, point.y, point.visibility]);
         let keypoints = || gst::Array::from_values(values.map(|value| f64::from(value).to_send_value()));

@@ -109,14 +109,14 @@ impl Shared {
     fn serve(self: &Arc<Self>) {
         let mut state = self.state.lock();
         while !self.closed.load(Ordering::Relaxed) {
-            if !self.run_batch(&mut state) {
+            if !self.run_batch(&mut state, false) {
                 self.work.wait(&mut state);
             }
         }
     }
 
     /// Runs what is waiting on a free lane, with the state unlocked meanwhile. False if there is no work or no lane.
-    fn run_batch(self: &Arc<Self>, state: &mut MutexGuard<State>) -> bool {
+    fn run_batch(self: &Arc<Self>, state: &mut MutexGuard<State>, is_urgent: bool) -> bool {
         let waiting = state.waiting.len();
         let Some(backend) = state.backend.clone().filter(|backend| waiting > 0 && state.busy_lanes < backend.lanes())
         else {
@@ -135,7 +135,9 @@ impl Shared {
             }
             let (batch, start) = (requests.len(), Instant::now());
             let answers = guarded(|| {
-                let answers = backend.run(size, &requests)?;
+                let alert =
+                    || receivers.iter().filter(|_| is_urgent).for_each(|(receiver, _)| receiver.expect(BRIEF_RUN));
+                let answers = backend.run_and(size, &requests, &alert)?;
                 ensure!(answers.len() == batch, "internal error, please report it: a frame has no answer");
                 Ok(answers)
             });
@@ -212,12 +214,9 @@ impl Shared {
         }
         let is_idle = state.waiting.is_empty() && state.busy_lanes == 0;
         let runs_here = is_urgent && is_idle && state.single_run.is_some_and(|took| took < BRIEF_RUN);
-        if runs_here {
-            job.receiver.expect(BRIEF_RUN);
-        }
         state.waiting.push_back(job);
         if runs_here {
-            self.run_batch(&mut state);
+            self.run_batch(&mut state, true);
         }
         if !state.waiting.is_empty() {
             drop(state);

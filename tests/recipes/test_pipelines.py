@@ -36,6 +36,10 @@ def test_usage(recipe: str) -> None:
     assert "usage:" in outcome.stderr
 
 
+def test_the_plugin_lists_its_elements() -> None:
+    assert {"yolov8trt:", "yolov8overlay:"} <= set(run("gst-inspect-1.0", "yolov8trt", "--plugin").split())
+
+
 def test_file(model: Path, video: Path, folder: Path) -> None:
     frames = parse(run(RECIPES / "file.sh", model, video, folder / "out.mp4", PROPERTIES="tracker=bytetrack"))
     assert [labels(frame) for frame in frames] == [["red"]] * FRAMES

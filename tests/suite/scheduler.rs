@@ -18,7 +18,8 @@ use crate::support::{Backend, Suite, assert_mentions, device, models, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.both(): each_frame_equals_its_result_alone_in_every_slot);
-    tests!(suite.once(): a_fault_reaches_every_frame_of_every_stream, a_larger_batch_that_fails_to_build_harms_nothing);
+    tests!(suite.once(): a_fault_reaches_every_frame_of_every_stream, a_stop_does_not_wait_for_a_build,
+        a_larger_batch_that_fails_to_build_harms_nothing);
 }
 
 fn request(objects: &[Object], uploader: Option<&mut Uploader>) -> Request {
@@ -155,4 +156,15 @@ fn a_fault_reaches_every_frame_of_every_stream() {
 fn a_larger_batch_that_fails_to_build_harms_nothing() {
     let (detector, outcomes) = outcomes(Fault::PrepareLarger);
     assert!(outcomes.iter().all(|outcome| outcome.answer.is_ok()) && detector.is_ready().unwrap());
+}
+
+fn a_stop_does_not_wait_for_a_build() {
+    let ((begin, begun), (end, ended)) = (mpsc::channel(), mpsc::channel());
+    let detector = Detector::new(move || {
+        begin.send(())?;
+        Ok(ended.recv().map(|()| Arc::new(Fault::Error))?)
+    });
+    begun.recv().unwrap();
+    drop(detector);
+    end.send(()).expect("the build is still under way");
 }

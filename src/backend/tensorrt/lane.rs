@@ -17,6 +17,9 @@ use crate::model::head::View;
 /// Batches up to this size finish so soon that waking a sleeping thread would show in the latency.
 const SPINS_UP_TO: usize = 4;
 
+/// The program that we run in can spoil a recording, by synchronising the whole context at that moment.
+const RECORDING_ATTEMPTS: u32 = 3;
+
 /// Memory for batches up to one size. A lane's smaller batches use it too.
 pub struct Workspace {
     stages: Stages,
@@ -132,9 +135,16 @@ impl Workspace {
     }
 }
 
+/// One batch size.
+struct Recording {
+    graph: Option<Graph>,
+    /// An engine whose shapes depend on its data, as with NMS inside, can never be recorded.
+    attempts_left: u32,
+    runner: Runner,
+}
+
 pub struct Lane {
-    /// An engine whose shapes depend on its data, as with NMS inside, cannot be recorded and has no graph.
-    recordings: Vec<(Option<Graph>, Runner)>,
+    recordings: Vec<Recording>,
     workspace: Option<Workspace>,
     stream: Stream,
     plan: Arc<Plan>,
@@ -153,29 +163,41 @@ impl Lane {
             .then(|| Room { slots: slots.max(runner.batch()), scratch_bytes: scratch_bytes.max(runner.scratch_bytes) })
     }
 
-    /// Records the graph for a runner's batch size. With a `larger` workspace all sizes move to it, and the old one
-    /// is returned. A failure leaves the lane as it was.
+    /// Adds a runner's batch size. With a `larger` workspace all sizes move to it, and the old one is returned. A
+    /// failure leaves the lane as it was.
     pub fn add(&mut self, mut runner: Runner, mut larger: Option<Workspace>) -> Result<Option<Workspace>> {
-        let moving = if larger.is_some() { &mut self.recordings[..] } else { &mut [] };
         let workspace = larger.as_mut().or(self.workspace.as_mut()).context("the lane has no workspace")?;
         workspace.stages.describe(&[])?;
         // TensorRT finishes setting itself up in its first run, which cannot be recorded.
         let queued = workspace.queue(&self.stream, &self.plan, &mut runner);
         self.stream.wait(Wait::Sleep).and(queued)?;
-        let record = |runner: &mut Runner| {
-            let graph = self.stream.record(|| workspace.queue(&self.stream, &self.plan, runner));
-            graph.inspect_err(|error| log::warn!("running with no CUDA graph, which is slower: {error:#}")).ok()
-        };
-        let graph = record(&mut runner);
-        moving.iter_mut().for_each(|(graph, runner)| *graph = record(runner));
-        self.recordings.push((graph, runner));
+        if larger.is_some() {
+            self.recordings.iter_mut().for_each(|recording| recording.graph = None);
+        }
+        self.recordings.push(Recording { graph: None, attempts_left: RECORDING_ATTEMPTS, runner });
         Ok(larger.and_then(|larger| self.workspace.replace(larger)))
     }
 
-    pub fn run(&mut self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
-        let recording =
-            self.recordings.iter_mut().find(|(_, runner)| runner.batch() == batch && requests.len() <= batch);
-        let ((graph, runner), workspace) =
+    /// Records the graphs that are missing, unless an engine is being set up. Until then, they run launch by launch.
+    pub fn record(&mut self) {
+        let Some(workspace) = &self.workspace else { return };
+        for recording in self.recordings.iter_mut().filter(|each| each.graph.is_none() && each.attempts_left > 0) {
+            let Some(_alone) = super::SETTING_UP.try_write() else { return };
+            match self.stream.record(|| workspace.queue(&self.stream, &self.plan, &mut recording.runner)) {
+                Ok(graph) => recording.graph = Some(graph),
+                Err(error) => {
+                    log::warn!("running with no CUDA graph, which is slower: {error:#}");
+                    recording.attempts_left -= 1;
+                }
+            }
+        }
+    }
+
+    /// Calls `meanwhile` when the work has been queued.
+    pub fn run(&mut self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Answer>> {
+        self.record();
+        let recording = self.recordings.iter_mut().find(|each| each.runner.batch() == batch && requests.len() <= batch);
+        let (Recording { graph, runner, .. }, workspace) =
             recording.zip(self.workspace.as_mut()).context("that batch size is not prepared")?;
         loop {
             workspace.stages.describe(requests)?;
@@ -184,6 +206,7 @@ impl Lane {
                 Some(graph) => unsafe { self.stream.replay(graph) },
                 None => workspace.queue(&self.stream, &self.plan, runner),
             };
+            meanwhile();
             self.stream.wait(if batch <= SPINS_UP_TO { Wait::Spin } else { Wait::Sleep }).and(queued)?;
             if let Some(answers) = workspace.stages.answers(&self.stream, requests)? {
                 return Ok(answers);
@@ -194,10 +217,7 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        super::spares::keep(self.recordings.drain(..).map(|(_, runner)| runner));
-        // Otherwise the next build does it.
-        if let Some(_alone) = super::SETTING_UP.try_lock() {
-            super::spares::trim();
-        }
+        let _setting_up = super::SETTING_UP.read();
+        super::spares::keep(self.recordings.drain(..).map(|recording| recording.runner));
     }
 }

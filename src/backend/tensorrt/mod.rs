@@ -6,6 +6,7 @@ pub mod engine;
 pub mod kernels;
 mod lane;
 mod library;
+mod machine;
 pub mod plan;
 mod spares;
 mod sparse;
@@ -20,11 +21,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context as _, Result, ensure};
 pub use kernels::Device;
 pub use library::{Library, shims};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 pub use upload::Uploader;
 
 use self::engine::{Context, Engine};
 use self::lane::{Lane, Runner, Workspace};
+use self::machine::Machine;
 use self::plan::Plan;
 use super::{Answer, Backend, Request};
 use crate::cache::Key;
@@ -40,8 +42,8 @@ const BYTES_A_PIXEL: f64 = 28.0;
 const SMALL_MODEL_BYTES: f64 = 13e6;
 
 /// TensorRT synchronises streams when it builds, loads or frees. That fails, and spoils the recording, while another
-/// thread records a CUDA graph. It compiles only one engine at a time in any case.
-static SETTING_UP: Mutex<()> = Mutex::new(());
+/// thread records a CUDA graph. So those share this lock, and a recording is made when it can be had alone.
+static SETTING_UP: RwLock<()> = RwLock::new(());
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Precision {
@@ -72,10 +74,15 @@ impl TensorRt {
             return Ok((plan.clone(), None));
         }
         let (onnx, names) = self.plan.onnx(batch)?;
-        let plan = self.device.cache.get_or_make(cache_key(&self.device, self.library, "engine", &onnx), || {
-            log::info!("building an engine for {:?} with {}", self.plan.network.input_shape(batch), self.library.name);
-            engine::build(self.library, Some(&self.device.gpu), &onnx, cancel)
-        });
+        let plan =
+            self.device.cache.get_or_make(Machine::new(&self.device.gpu, self.library)?.key("engine", &onnx), || {
+                log::info!(
+                    "building an engine for {:?} with {}",
+                    self.plan.network.input_shape(batch),
+                    self.library.name
+                );
+                engine::build(self.library, Some(&self.device.gpu), &onnx, cancel)
+            });
         Ok((self.blame_quantisation(plan)?.into(), Some(names)))
     }
 
@@ -132,8 +139,7 @@ impl Backend for TensorRt {
     }
 
     fn prepare(&self, batch: usize, cancel: &AtomicBool) -> Result<()> {
-        let _alone = SETTING_UP.lock();
-        spares::trim();
+        let setting_up = SETTING_UP.read();
         ensure!(!cancel.load(Ordering::Relaxed), "the build was cancelled");
         let (plan, names) = self.engine_plan(batch, cancel)?;
         ensure!(!cancel.load(Ordering::Relaxed), "the build was cancelled");
@@ -153,19 +159,25 @@ impl Backend for TensorRt {
             let outgrown = lane.lock().add(runner, workspace)?;
             drop(outgrown);
         }
+        drop(setting_up);
+        self.lanes.iter().for_each(|lane| lane.lock().record());
         Ok(())
     }
 
     fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
+        self.run_and(batch, requests, &|| {})
+    }
+
+    fn run_and(&self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Answer>> {
         // The first lanes ran last, so their memory is still in the caches. One may be busy adding a batch size.
         let free = self.lanes.iter().find_map(Mutex::try_lock);
-        free.unwrap_or_else(|| self.lanes[0].lock()).run(batch, requests)
+        free.unwrap_or_else(|| self.lanes[0].lock()).run(batch, requests, meanwhile)
     }
 }
 
 /// The shapes of an engine file.
 pub fn inspect(device: &Device, plan: &[u8], size: Option<[u32; 2]>) -> Result<Signature> {
-    let _alone = SETTING_UP.lock();
+    let _setting_up = SETTING_UP.read();
     let context = with_engine(device, plan, |engine| Context::new(engine, size)).context(
         "an engine file runs only on the TensorRT release and the kind of GPU that built it; use the ONNX file instead",
     )?;
@@ -182,19 +194,14 @@ pub fn with_engine<T>(
     make_contexts: impl FnOnce(&Arc<Engine>) -> Result<T>,
 ) -> Result<T> {
     let library = Library::get()?;
-    let (engine, key) = (Engine::open(library, &device.gpu, plan)?, cache_key(device, library, "kernels", plan));
+    let (engine, key) =
+        (Engine::open(library, &device.gpu, plan)?, Machine::new(&device.gpu, library)?.key("kernels", plan));
     let loaded = device.cache.get(key).map_or(Ok(false), |kernels| engine.load_kernels(&kernels))?;
     let contexts = make_contexts(&engine)?;
     if !loaded && let Some(kernels) = engine.save_kernels()? {
         device.cache.put(key, &kernels);
     }
     Ok(contexts)
-}
-
-fn cache_key(device: &Device, library: &Library, kind: &str, source: &[u8]) -> Key {
-    let gpu = &device.gpu;
-    let machine = format!("{kind} {} {} {} {:?}", library.name, gpu.name, gpu.capability, gpu.driver_version().ok());
-    Key::new(&[machine.as_bytes(), source])
 }
 
 /// The largest of the usual batch sizes that leaves most of the GPU's memory to others.

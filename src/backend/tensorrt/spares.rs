@@ -15,14 +15,10 @@ const MOST: usize = 45;
 
 static SPARES: Mutex<VecDeque<Runner>> = Mutex::new(VecDeque::new());
 
-pub fn keep(runners: impl Iterator<Item = Runner>) {
-    SPARES.lock().extend(runners);
-}
-
 /// Frees the oldest, and those that would keep a pipeline's own CUDA context alive. The caller holds `SETTING_UP`.
-pub fn trim() {
+pub fn keep(runners: impl Iterator<Item = Runner>) {
     let mut spares = SPARES.lock();
-    spares.retain(|runner| runner.is_lasting);
+    spares.extend(runners.filter(|runner| runner.is_lasting));
     let excess = spares.len().saturating_sub(MOST);
     spares.drain(..excess);
 }

@@ -119,6 +119,7 @@ impl Sparse {
                 };
                 let (list, size) = (usize::from(depth == 0), branch.grid.map(|side| side as u32));
                 *conv = Conv {
+                    batch,
                     input,
                     output: maps + branch.offsets[depth] as u64,
                     cells: cells[branch.level][list],
@@ -137,7 +138,7 @@ impl Sparse {
             }
             // SAFETY: the caller's promise, and `self` holds the filters.
             unsafe {
-                stream.launch(
+                stream.launch_behind(
                     &self.kernel,
                     [self.multiprocessors * 2, self.branches.len() as u32, 1],
                     THREADS,

@@ -208,7 +208,7 @@ impl Stages {
         };
         // SAFETY: the caller's promise.
         unsafe {
-            stream.launch(
+            stream.launch_behind(
                 &self.letterbox.0,
                 [width.div_ceil(128), height.div_ceil(self.letterbox.1), slots as u32],
                 128,
@@ -233,9 +233,9 @@ impl Stages {
     pub unsafe fn queue_selection(&self, stream: &Stream, slots: usize, head: &arguments::Head) -> Result<()> {
         // SAFETY: the caller's promise; `describe` makes room for the rows.
         unsafe {
-            stream.launch(&self.select_boxes, [slots as u32, 1, 1], 1024, head)?;
+            stream.launch_behind(&self.select_boxes, [slots as u32, 1, 1], 1024, head)?;
             if self.head.prototypes.is_some() {
-                stream.launch(&self.make_masks, [MASK_BLOCKS as u32, slots as u32, 1], 256, head)?;
+                stream.launch_behind(&self.make_masks, [MASK_BLOCKS as u32, slots as u32, 1], 256, head)?;
             }
         }
         Ok(())

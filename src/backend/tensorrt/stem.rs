@@ -122,7 +122,7 @@ impl Stem {
             let residual = if *has_residual { maps + arguments.residual } else { 0 };
             let arguments = Conv { batch, input: maps, output, residual, ..*arguments };
             // SAFETY: the offsets lie inside a frame's maps, and `self` holds the filters.
-            unsafe { stream.launch(kernel, [*blocks, slots as u32, 1], THREADS, &arguments)? };
+            unsafe { stream.launch_behind(kernel, [*blocks, slots as u32, 1], THREADS, &arguments)? };
         }
         Ok(())
     }

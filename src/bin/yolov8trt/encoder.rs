@@ -64,11 +64,15 @@ impl Encoder {
     ///
     /// Hardware is tried for real: it may be listed and yet be absent, out of sessions or unable to take the size.
     pub fn choose(size: [u32; 2]) -> Result<&'static Self> {
+        Self::first_that_works(&ENCODERS, size)
+    }
+
+    fn first_that_works(encoders: &[Self], size: [u32; 2]) -> Result<&Self> {
         let works = |encoder: &&Self| {
             elements::is_installed(encoder.factory) && (!encoder.is_hardware || encoder.try_out(size).is_ok())
         };
         let remedy = "there is no H.264 encoder; install GStreamer's x264 plugin (gstreamer1.0-plugins-ugly)";
-        ENCODERS.iter().find(works).context(remedy)
+        encoders.iter().find(works).context(remedy)
     }
 
     /// The elements from raw frames to parsed H.264.
@@ -109,5 +113,8 @@ mod tests {
         x264.try_out([320, 240]).unwrap();
         // H.264 in 4:2:0 cannot have an odd side.
         x264.try_out([321, 241]).unwrap_err();
+        let encoders = [Encoder { is_hardware: true, ..*x264 }, Encoder { ..*x264 }];
+        let takes_hardware = |size| Encoder::first_that_works(&encoders, size).unwrap().is_hardware;
+        assert_eq!([[320, 240], [321, 241]].map(takes_hardware), [true, false]);
     }
 }

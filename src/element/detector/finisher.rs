@@ -11,7 +11,7 @@ use once_cell::sync::OnceCell;
 use super::plausibility::Plausibility;
 use super::settings::{self, Metas, Settings};
 use crate::backend::Answer;
-use crate::detection::FrameResult;
+use crate::detection::{Detection, FrameResult};
 use crate::frame::Rect;
 use crate::model::Model;
 use crate::orientation::Orientation;
@@ -41,6 +41,8 @@ pub struct Frame {
     pub arrived: Instant,
     /// Its delay says nothing about the next frame's.
     pub waited_for_build: bool,
+    /// It will wait in a backlog for longer than upstream, which may have few buffers, was told.
+    pub outstays_its_pool: bool,
     /// `None` for a skipped frame.
     pub outcome: Option<Outcome>,
 }
@@ -171,16 +173,12 @@ impl Finisher {
             classes,
         };
 
-        let shared = (!buffer.is_writable()).then(|| buffer.clone());
-        let writable = buffer.make_mut();
-        shared.map(|shared| analytics::restore(writable, &shared, &format.info)).transpose()?;
-        meta::attach(writable, &result)?;
-        if self.metas.contains(Metas::ANALYTICS) {
-            self.analytics.attach(writable, &result, times.running_time)?;
+        if frame.outstays_its_pool || !buffer.is_writable() {
+            let mut copy = if frame.outstays_its_pool { buffer.copy_deep()? } else { buffer.copy() };
+            analytics::restore(copy.make_mut(), &buffer, &format.info)?;
+            buffer = copy;
         }
-        if self.metas.contains(Metas::ROI) {
-            roi::attach(writable, &result);
-        }
+        attach(buffer.make_mut(), &result, meta::aspect(&format.info), self.metas, &mut self.analytics, times)?;
         let finished =
             Finished { format, settings, times, duration: buffer.duration(), is_first, result, line: OnceCell::new() };
         // An element with no bus has nobody to tell.
@@ -193,4 +191,37 @@ impl Finisher {
         }
         Ok((buffer, finished))
     }
+
+    /// Attaches a made-up result to a buffer of its own, while the GPU works on a live frame. That brings the code back
+    /// into the caches of a core that has slept, where it takes twice as long.
+    pub fn rehearse(&self) -> Result<()> {
+        let result =
+            FrameResult { width: 1, height: 1, detections: vec![Detection::default(); 2], ..FrameResult::default() };
+        attach(
+            gst::Buffer::new().make_mut(),
+            &result,
+            1.0,
+            self.metas,
+            &mut analytics::Writer::default(),
+            Times::default(),
+        )
+    }
+}
+
+fn attach(
+    buffer: &mut gst::BufferRef,
+    result: &FrameResult,
+    aspect: f64,
+    metas: Metas,
+    analytics: &mut analytics::Writer,
+    times: Times,
+) -> Result<()> {
+    meta::attach(buffer, result, aspect)?;
+    if metas.contains(Metas::ANALYTICS) {
+        analytics.attach(buffer, result, times.running_time)?;
+    }
+    if metas.contains(Metas::ROI) {
+        roi::attach(buffer, result);
+    }
+    Ok(())
 }

@@ -14,8 +14,12 @@ use crate::scheduler::{Outcome, Receiver};
 
 /// Frames that a video output's backlog holds. They are upstream's buffers, which may be few.
 const BACKLOG: usize = 2;
-/// Lines that the JSON backlog holds, and frames that any does while another output needs them to preroll.
-const HARD_BACKLOG: usize = 512;
+/// Lines that the JSON backlog holds.
+const JSON_BACKLOG: usize = 512;
+/// What they grow to while another output needs frames to preroll. A silent camera can hold a live pipeline there.
+const PREROLL_BACKLOG: usize = 512;
+const LIVE_PREROLL_BACKLOG: usize = 128;
+const JSON_PREROLL_BACKLOG: usize = 16_384;
 /// The most items that wait behind a frame whose result is on the way.
 const MOST_PENDING: usize = 64;
 
@@ -66,6 +70,8 @@ struct State {
     failed: bool,
     ended: bool,
     is_live: bool,
+    has_warned_of_stall: bool,
+    has_rehearsed: bool,
     /// Until when a result is worth waiting for awake.
     expected_by: Option<Instant>,
 }
@@ -75,6 +81,21 @@ pub enum Work {
     Push(Parcel),
     /// Complete this frame, and give the result to `deliver`.
     Finish(Frame),
+    /// A result is about to come, after a time of idleness.
+    Rehearse,
+    /// Say that a preroll cannot end.
+    WarnOfStall,
+}
+
+/// Whether the backlogs take another frame.
+#[derive(PartialEq)]
+enum Room {
+    Free,
+    Full,
+    /// Only for the sake of a preroll.
+    Stretched,
+    /// Not even for that.
+    Exhausted,
 }
 
 /// The frames whose results are on the way.
@@ -107,19 +128,27 @@ impl State {
         self.pending.front().is_some_and(|pending| pending.ticket.is_none())
     }
 
-    fn backlogs_have_room(&self) -> bool {
-        let length = |kind: fn(Kind) -> bool| {
-            self.outputs.iter().filter(|output| kind(output.kind)).map(|output| output.backlog.len()).max()
-        };
-        length(|_| true) < Some(HARD_BACKLOG)
-            && (length(|kind| kind != Kind::Json) < Some(BACKLOG) || self.an_output_needs_frames_to_preroll())
+    fn backlogs_are_under(&self, frames: usize, lines: usize) -> bool {
+        self.outputs.iter().all(|output| output.backlog.len() < if output.kind == Kind::Json { lines } else { frames })
+    }
+
+    fn room(&self) -> Room {
+        let most = if self.is_live { LIVE_PREROLL_BACKLOG } else { PREROLL_BACKLOG };
+        if self.backlogs_are_under(BACKLOG, JSON_BACKLOG) {
+            Room::Free
+        } else if !self.an_output_needs_frames_to_preroll() {
+            Room::Full
+        } else if self.backlogs_are_under(most, JSON_PREROLL_BACKLOG) {
+            Room::Stretched
+        } else {
+            Room::Exhausted
+        }
     }
 
     /// An encoder may want dozens of frames before its sink prerolls, while another sink blocks on its first.
-    /// A live pipeline does not wait for that, though one silent camera keeps it from reaching PLAYING.
     fn an_output_needs_frames_to_preroll(&self) -> bool {
         let is_starved = |output: &Output| output.backlog.is_empty() && !output.pushing && output.pad.is_linked();
-        !self.is_live && self.outputs.iter().any(|output| is_starved(output) && is_prerolling(&output.pad))
+        self.outputs.iter().any(|output| is_starved(output) && is_prerolling(&output.pad))
     }
 
     /// Any failure counts; being unlinked or ended counts only when every output is.
@@ -163,7 +192,7 @@ fn is_prerolling(pad: &gst::Pad) -> bool {
     let ancestors = std::iter::successors(pad.parent(), |object| object.parent());
     ancestors
         .filter_map(|object| object.downcast::<gst::Element>().ok())
-        .any(|element| element.current_state() != gst::State::Playing)
+        .any(|element| element.pending_state() != gst::State::VoidPending)
 }
 
 /// Whether an event still holds after a flush.
@@ -313,16 +342,24 @@ impl Flow {
                 return Some(Work::Push(parcel));
             }
             if flushing || state.finishing || !state.front_is_ready() {
+                if state.expected_by.is_some() && !std::mem::replace(&mut state.has_rehearsed, true) {
+                    return Some(Work::Rehearse);
+                }
                 self.await_work(&mut state);
                 continue;
             }
-            if !state.backlogs_have_room() {
+            let room = state.room();
+            if room == Room::Exhausted && !std::mem::replace(&mut state.has_warned_of_stall, true) {
+                return Some(Work::WarnOfStall);
+            }
+            if matches!(room, Room::Full | Room::Exhausted) {
                 self.work.wait_for(&mut state, LOOK_AGAIN);
                 continue;
             }
             match state.pending.pop_front()?.item {
                 Item::Frame(_) if state.failed => {}
-                Item::Frame(frame) => {
+                Item::Frame(mut frame) => {
+                    frame.outstays_its_pool = !state.backlogs_are_under(BACKLOG, usize::MAX);
                     state.finishing = true;
                     drop(state);
                     self.room.notify_all();
@@ -402,7 +439,9 @@ impl Flow {
 impl Receiver for Flow {
     fn expect(&self, within: Duration) {
         self.is_expecting.store(true, Ordering::Relaxed);
-        self.state.lock().expected_by = Some(Instant::now() + within);
+        let mut state = self.state.lock();
+        (state.expected_by, state.has_rehearsed) = (Some(Instant::now() + within), false);
+        drop(state);
         self.work.notify_one();
     }
 

@@ -25,7 +25,7 @@ use crate::track;
 /// With `overload=skip`, frames are skipped while an earlier one has waited this long, or the `latency` property's time.
 const SKIP_AFTER: Duration = Duration::from_millis(50);
 /// Each uploaded frame takes GPU memory, and the copies limit the speed before the batch size does.
-const UPLOAD_DEPTH: usize = 6;
+const UPLOAD_DEPTHS: [usize; 2] = [2, 6];
 /// A camera's decoder gives frames in bursts after a stall in the network, and those are not worth skipping.
 const BURST_DEPTH: usize = 32;
 /// Detectors that a stream keeps for when its frames change back to an earlier shape.
@@ -140,7 +140,8 @@ impl Intake {
         let on_gpu = matches!(self.setup.target, Target::Gpu { .. });
         let may_skip = settings.overload == Overload::Skip || (settings.overload == Overload::Auto && is_live);
         let depth = match space {
-            Space::Host if on_gpu => UPLOAD_DEPTH,
+            Space::Host if on_gpu && may_skip => UPLOAD_DEPTHS[1],
+            Space::Host if on_gpu => (detector.depth() / 3).clamp(UPLOAD_DEPTHS[0], UPLOAD_DEPTHS[1]),
             Space::Device if may_skip => BURST_DEPTH,
             _ => detector.depth(),
         };
@@ -169,6 +170,7 @@ impl Intake {
             is_first,
             arrived,
             waited_for_build: !is_ready,
+            outstays_its_pool: false,
             outcome: None,
         };
         let ticket = self.flow.push_frame(frame, infers);

@@ -52,6 +52,13 @@ impl Output {
                     let finished = guarded(|| self.run.finisher.lock().finish(&self.element, frame, is_live));
                     flow.deliver(finished.map_err(|error| self.fail(&error)).ok());
                 }
+                // What fails here will fail for the frame, and be reported then.
+                Work::Rehearse => _ = guarded(|| self.run.finisher.lock().rehearse()),
+                Work::WarnOfStall => gst::element_warning!(
+                    self.element,
+                    gst::CoreError::Failed,
+                    ("one output's sink is still waiting for its first data, and another output has queued all that it can; set async=false on the sinks, or put a larger queue after that output")
+                ),
                 Work::Push(Item::Frame((buffer, finished))) => {
                     let pushed = guarded(|| self.push_frame(buffer, &finished));
                     flow.pushed(&self.pad, pushed.unwrap_or_else(|error| Err(self.fail(&error))));

@@ -3,7 +3,7 @@
 use gst::prelude::*;
 use gst_video::VideoFormat;
 use gstyolov8trt::element::cuda::{CAPS_FEATURE, Context};
-use gstyolov8trt::gpu::{Source, Stream, Wait};
+use gstyolov8trt::gpu::{Source, Stream, Wait, wait_for_default_stream};
 
 use crate::support::Backend::{Cpu, TensorRt};
 use crate::support::models::{self, colours, using};
@@ -17,7 +17,8 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.once(Need::Gpu, Need::Elements(&["cudaupload", "cudadownload", "cudaconvertscale", "videoconvert"])):
         formats_find_the_same_in_cuda_memory, frames_may_come_from_another_pipelines_context,
         three_threads_keep_their_own_context, results_survive_scaling_and_download,
-        the_overlay_stays_in_cuda_memory_only_when_asked, capturing_a_graph_disturbs_no_neighbour,
+        the_overlay_stays_in_cuda_memory_only_when_asked, another_branch_never_sees_the_drawing,
+        capturing_a_graph_disturbs_no_neighbour,
     );
 }
 
@@ -135,18 +136,36 @@ fn the_overlay_stays_in_cuda_memory_only_when_asked() {
     }
 }
 
+fn another_branch_never_sees_the_drawing() {
+    let rig = Rig::playing(&format!(
+        "appsrc name=in ! {UPLOAD} ! tee name=t ! queue ! appsink name=other wait-on-eos=false t. ! queue ! yolov8trt name=y {} \
+         y.overlay ! identity sleep-time=2000 ! fakesink y.src ! yolov8overlay ! fakesink",
+        colours(TensorRt)
+    ));
+    rig.feed((0..10).map(|_| nv12(&scene::three())));
+    rig.finish();
+    let others = through("cudadownload ! video/x-raw", rig.samples("other"));
+    assert!(
+        others.len() == 10 && others.iter().all(|other| scene::pixels(other) == scene::pixels(&nv12(&scene::three())))
+    );
+}
+
 fn capturing_a_graph_disturbs_no_neighbour() {
     let neighbour = Rig::playing(&format!(
         "appsrc name=in ! {UPLOAD} ! yolov8trt name=y {} ! cudadownload ! video/x-raw ! appsink name=out",
         colours(TensorRt)
     ));
-    while_graphs_are_captured(5..10, || {
+    while_graphs_are_captured(&colours(TensorRt), 5..10, || {
         neighbour.push(&scene::three());
         assert_within(&scene::objects_in(&scene::result(&neighbour.pull("out").unwrap())), &THREE, 0.5);
     });
 }
 
 fn capturing_a_graph_disturbs_no_decoder() {
+    if process::role().is_none() {
+        let log = process::passed(process::child("logged").env("GST_DEBUG", "yolov8trt:2").output());
+        return assert!(!log.contains("no CUDA graph"), "{log}");
+    }
     let clip = quoted(data::file("video/adl-rundle-6-1080p.mp4"));
     // Each run makes a decoder in the detectors' context, allocates its frames, and frees them.
     let decode = || {
@@ -157,14 +176,18 @@ fn capturing_a_graph_disturbs_no_decoder() {
         (0..10).map(|_| blake3::hash(&scene::pixels(&rig.pull("out").unwrap()))).collect::<Vec<_>>()
     };
     let undisturbed = decode();
-    while_graphs_are_captured(10..15, || assert_eq!(decode(), undisturbed));
+    // A real network is recorded on several streams.
+    let model = format!("model={}", quoted(data::model("yolov8n")));
+    while_graphs_are_captured(&model, 10..15, || assert_eq!(decode(), undisturbed));
+    // SAFETY: the primary context is never released.
+    while_graphs_are_captured(&model, 15..20, || unsafe { wait_for_default_stream(device().gpu.raw()) }.unwrap());
 }
 
 /// Repeats `work` while a detector for each batch limit starts in the primary context.
-fn while_graphs_are_captured(batches: std::ops::Range<u32>, work: impl Fn()) {
+fn while_graphs_are_captured(model: &str, batches: std::ops::Range<u32>, work: impl Fn()) {
     std::thread::scope(|scope| {
-        let start = |batch| detect(&format!("{} max-batch-size={batch}", colours(TensorRt)), (0..3).map(numbered));
-        let starter = scope.spawn(move || batches.for_each(|batch| scene::assert_numbered(&start(batch), 3)));
+        let start = |batch| detect(&format!("{model} max-batch-size={batch}"), (0..3).map(numbered));
+        let starter = scope.spawn(move || batches.for_each(|batch| assert_eq!(start(batch).len(), 3)));
         while !starter.is_finished() {
             work();
         }

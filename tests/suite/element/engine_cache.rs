@@ -1,7 +1,6 @@
 //! Engines on disk: the cache, as one process after another finds it, and engine files.
 
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
@@ -95,9 +94,9 @@ fn it_runs_where_nothing_can_be_stored() {
     if ran_as_child() {
         return;
     }
-    let (path, read_only, full) = (model(), process::folder(), process::folder());
-    std::fs::set_permissions(&read_only, PermissionsExt::from_mode(0o500)).unwrap();
-    assert_eq!(builds(&mut start(&path, &read_only)), 1);
+    let (path, full) = (model(), process::folder());
+    // Nobody can write there, not even root.
+    assert_mentions(&passed(start(&path, Path::new("/proc/self")).output()), &["set cache-dir"]);
     // Nobody can make a folder inside a file, not even root.
     assert_eq!(builds(start(&path, Path::new("")).env("HOME", path.join("home")).env_remove("XDG_CACHE_HOME")), 1);
     assert_mentions(&passed(start(&path, &full).env(FULL_DISK, "1").output()), &["set cache-dir"]);

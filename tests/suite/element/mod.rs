@@ -12,6 +12,7 @@ mod metas;
 mod overlay;
 mod pads;
 mod pixels;
+mod preroll;
 mod properties;
 mod selection;
 
@@ -30,6 +31,7 @@ pub fn add(suite: &mut Suite) {
     overlay::add(suite);
     pads::add(suite);
     pixels::add(suite);
+    preroll::add(suite);
     properties::add(suite);
     selection::add(suite);
 }

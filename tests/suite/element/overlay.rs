@@ -13,7 +13,7 @@ pub fn add(suite: &mut Suite) {
         the_pad_and_the_element_draw_the_same_in_every_format, nothing_is_drawn_with_no_flags,
         a_skipped_frame_shows_the_last_result, another_branch_never_sees_the_drawing,
     );
-    tests!(suite.both(Need::Elements(&["videoscale"])): the_element_draws_in_the_right_place_after_scaling);
+    tests!(suite.both(Need::Elements(&["videoscale"])): the_element_draws_in_the_right_place_after_scaling, results_follow_the_picture_between_a_scalers_borders);
 }
 
 fn the_pad_and_the_element_draw_the_same_in_every_format(backend: Backend) {
@@ -75,4 +75,20 @@ fn the_element_draws_in_the_right_place_after_scaling(backend: Backend) {
         through(&format!("yolov8trt {model} ! videoscale ! video/x-raw,width=256,height=256 ! yolov8overlay"), [small]);
     let direct = through(&format!("yolov8trt name=y {model} y.overlay"), [large.clone()]);
     assert!(pixels(&scaled[0]) == pixels(&direct[0]) && pixels(&direct[0]) != pixels(&large));
+}
+
+fn results_follow_the_picture_between_a_scalers_borders(backend: Backend) {
+    for (caps, scale, border) in [
+        ("width=128,height=128,pixel-aspect-ratio=1/1", [1.0, 1.0], [0.0, 16.0]),
+        ("width=320,height=192,pixel-aspect-ratio=1/1", [2.0, 2.0], [32.0, 0.0]),
+        ("width=256,height=96", [2.0, 1.0], [0.0, 0.0]),
+    ] {
+        let out =
+            through(&format!("yolov8trt {} ! videoscale ! video/x-raw,{caps}", colours(backend)), [scene::three()])
+                .remove(0);
+        let info = gst_video::VideoInfo::from_caps(out.caps().unwrap()).unwrap();
+        let found = scene::objects_in(&gstyolov8trt::results_in(out.buffer().unwrap(), &info).unwrap()[0]);
+        let moved = |edges: [f32; 4]| std::array::from_fn(|side| edges[side] * scale[side % 2] + border[side % 2]);
+        scene::assert_within(&found, &THREE.map(|(class, edges)| (class, moved(edges))), 1.5);
+    }
 }

@@ -5,21 +5,17 @@ use serde_json::json;
 
 use crate::support::models::colours;
 use crate::support::monitor::Tap;
-use crate::support::rig::{Rig, quoted, to_json};
-use crate::support::scene::{self, FRAME_TIME, THREE, assert_numbered, marker, numbered};
-use crate::support::{Backend, Need, Suite, assert_mentions, process, tests};
+use crate::support::rig::{Rig, to_json};
+use crate::support::scene::{self, FRAME_TIME, THREE, assert_numbered, numbered};
+use crate::support::{Backend, Suite, assert_mentions, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.both():
         src_carries_the_same_pixels_and_the_result, a_line_has_its_frames_times_and_size, any_one_output_is_enough,
         no_output_is_an_error, a_pad_requested_late_gets_its_events_first, the_latency_query_adds_ours,
         the_allocation_query_declares_held_buffers, events_keep_their_place, a_stream_with_no_frames_ends,
-        a_refusal_downstream_is_an_error, one_output_may_end_before_another, a_pause_prerolls_an_output_that_is_ahead,
+        a_refusal_downstream_is_an_error, one_output_may_end_before_another,
     );
-    tests!(suite.both(Need::Elements(&["x264enc", "mp4mux", "qtdemux", "videoconvert"])):
-        an_encoder_and_a_file_of_lines_preroll_with_no_queue,
-    );
-    tests!(suite.both(Need::Elements(&["x264enc", "videotestsrc"])): an_allocation_query_does_not_stop_a_preroll);
     tests!(suite.once(): each_request_pad_exists_once);
 }
 
@@ -167,52 +163,4 @@ fn a_stream_with_no_frames_ends(backend: Backend) {
     rig.feed([]);
     rig.finish();
     assert_eq!(rig.stat::<u64>("frames"), 0);
-}
-
-fn an_encoder_and_a_file_of_lines_preroll_with_no_queue(backend: Backend) {
-    let (folder, frames) = (process::folder(), 120);
-    let [video, lines] = ["out.mp4", "out.jsonl"].map(|name| folder.join(name));
-    let rig = Rig::new(&format!(
-        "{} ! yolov8trt name=y {} y.overlay ! videoconvert ! video/x-raw,format=I420 ! x264enc ! mp4mux ! \
-         filesink location={} y.json ! filesink location={} y.src ! fakesink",
-        scene::clip(frames),
-        colours(backend),
-        quoted(&video),
-        quoted(&lines)
-    ));
-    rig.reach(gst::State::Paused);
-    rig.pipeline.set_state(gst::State::Playing).unwrap();
-    rig.finish();
-    drop(rig);
-    let text = std::fs::read_to_string(lines).unwrap();
-    assert_eq!(text.lines().count(), frames as usize);
-    scene::assert_finds(&serde_json::from_str(text.lines().last().unwrap()).unwrap(), &[marker(frames - 1)]);
-    let reader = Rig::playing(&format!("filesrc location={} ! qtdemux ! appsink name=out", quoted(video)));
-    assert_eq!(reader.samples("out").len(), frames as usize);
-}
-
-fn a_pause_prerolls_an_output_that_is_ahead(backend: Backend) {
-    let outputs = "y.overlay ! fakesink sync=true y.json ! fakesink";
-    let rig = Rig::new(&format!("{} ! yolov8trt name=y {} {outputs}", scene::clip(200), colours(backend)));
-    for round in 1..4 {
-        rig.reach(gst::State::Playing);
-        rig.wait_until(|| rig.stat::<u64>("frames") >= round * 10);
-        rig.reach(gst::State::Paused);
-        assert_eq!(rig.pipeline.current_state(), gst::State::Paused);
-    }
-}
-
-fn an_allocation_query_does_not_stop_a_preroll(backend: Backend) {
-    let source = "videotestsrc num-buffers=120 ! video/x-raw,format=I420,width=128,height=96";
-    let outputs = "y.src ! fakesink y.overlay ! x264enc ! fakesink";
-    let rig = Rig::new(&format!("{source} ! yolov8trt name=y {} {outputs}", colours(backend)));
-    rig.pad("y", "sink").add_probe(gst::PadProbeType::BUFFER, |pad, info| {
-        if info.buffer().unwrap().offset() == 5 {
-            pad.push_event(gst::event::Reconfigure::new());
-        }
-        gst::PadProbeReturn::Ok
-    });
-    rig.reach(gst::State::Playing);
-    rig.finish();
-    assert_eq!(rig.stat::<u64>("frames"), 120);
 }

@@ -119,11 +119,12 @@ fn padding_never_reaches_the_input(backend: Backend) {
     ] {
         let info = scene::info(format, size);
         let mut bytes = vec![0; info.size()];
-        random.fill(&mut bytes);
+        // On a dark picture, a single column of the padding's noise would show.
+        bytes.fill_with(|| random.u8(..4));
         let tight = scene::sample(gst::Buffer::from_mut_slice(bytes), &info.to_caps().unwrap());
         let [read, expected] =
             [&padded(&tight, pitch, rows, &mut random), &tight].map(|frame| models::reading(&rig.ask(frame)));
-        assert!(expected[0] > 50.0 && read == expected, "{format} {size:?}: {read:?}, not {expected:?}");
+        assert!(expected[0] > 0.0 && read == expected, "{format} {size:?}: {read:?}, not {expected:?}");
     }
 }
 
