@@ -29,9 +29,9 @@ impl Floor {
     }
 }
 
-fn converted(inputs: &Inputs, caps: &str, then: &str) -> Result<Frames> {
+fn converted(inputs: &Inputs, caps: &str) -> Result<Frames> {
     let scale = "nvh264dec ! cudaconvertscale add-borders=false ! video/x-raw(memory:CUDAMemory)";
-    Frames::read(&inputs.clip, &format!("{scale},{caps} {then}"), 16, 4)
+    Frames::read(&inputs.clip, &format!("{scale},{caps}"), 16, 4)
 }
 
 pub fn all(inputs: &Inputs) -> Result<()> {
@@ -48,7 +48,7 @@ pub fn all(inputs: &Inputs) -> Result<()> {
     formats(inputs, floor)?;
     system_memory(inputs, floor)?;
     for frame @ [width, height] in OTHER_SHAPES {
-        let frames = converted(inputs, &format!("format=NV12,width={width},height={height}"), "")?;
+        let frames = converted(inputs, &format!("format=NV12,width={width},height={height}"))?;
         let rate = saturated(&model, &[&frames], 32, "", "src")?.rate(SETTLE)?;
         Floor::of_engine(&model, frame)?.report(&format!("{width}x{height}"), rate);
     }
@@ -93,16 +93,16 @@ fn formats(inputs: &Inputs, floor: Floor) -> Result<()> {
         "format=P010_10LE",
         "format=I420",
         "format=Y444_16LE",
-        "format=YUY2",
+        "format=Y42B",
         "format=BGRA",
         "format=RGB",
     ];
-    let all = formats.iter().map(|caps| converted(inputs, caps, "")).collect::<Result<Vec<_>>>()?;
+    let all = formats.iter().map(|caps| converted(inputs, caps)).collect::<Result<Vec<_>>>()?;
     for (caps, frames) in formats.iter().zip(&all) {
         floor.report(&format!("`{caps}`"), saturated(&model, &[frames], 32, "", "src")?.rate(BRIEF)?);
     }
     floor.report("All of those mixed", saturated(&model, &all.iter().collect::<Vec<_>>(), 32, "", "src")?.rate(BRIEF)?);
-    let portrait = converted(inputs, "format=NV12,width=1080,height=1920", "")?;
+    let portrait = converted(inputs, "format=NV12,width=1080,height=1920")?;
     let turned = saturated(&model, &[&portrait], 32, "video-direction=90r", "src")?;
     floor.report("1080x1920 with `video-direction=90r`", turned.rate(BRIEF)?);
     Ok(())
@@ -113,11 +113,17 @@ fn system_memory(inputs: &Inputs, engine: Floor) -> Result<()> {
     for (caps, streams) in [
         ("format=NV12,width=640,height=360", 16),
         ("format=NV12", 16),
+        ("format=YUY2", 16),
         ("format=BGRA", 16),
         ("format=NV12,width=7680,height=4320", 16),
         ("format=NV12", 1),
     ] {
-        let frames = converted(inputs, caps, "! cudadownload ! video/x-raw")?;
+        let frames = Frames::read(
+            &inputs.clip,
+            &format!("nvh264dec ! video/x-raw ! videoconvertscale n-threads=0 ! video/x-raw,{caps}"),
+            16,
+            4,
+        )?;
         let (bytes, cause) = if streams > 1 { (pinned, "a pinned upload") } else { (pageable, "a pageable upload") };
         let upload = Floor(bytes / frames.buffers[0].size() as f64, cause);
         let rate = saturated(&inputs.model("yolov8n"), &[&frames], streams, "", "src")?.rate(SETTLE)?;
