@@ -12,7 +12,7 @@ mod state;
 mod tests;
 
 use assignment::Assignment;
-use overlap::{Region, touch};
+use overlap::{Region, Sieve};
 use state::{Round, Track};
 
 use crate::detection::Detection;
@@ -88,15 +88,15 @@ impl Tracker {
             return;
         }
         let reaches: Vec<_> = open.iter().map(|&index| frame.regions[index].reach(round.max_growth())).collect();
+        let (mut sieve, mut options) = (Sieve::new(&reaches), Vec::new());
         self.assignment.restart(open.len());
         for track in &tracks {
             let (expected, growth) = (track.expected(), track.growth(round));
-            let reach = expected.reach(growth);
-            let near = reaches.iter().enumerate().filter(|(_, other)| touch(&reach, other));
-            self.assignment.add_row(near.filter_map(|(column, _)| {
+            sieve.each_near(expected.reach(growth), track.least_shared(round), |column| {
                 let iou = expected.iou(&frame.regions[open[column]], growth);
-                Some((column, track.gain(round, &frame.detections[open[column]], iou)?))
-            }));
+                options.extend(track.gain(round, &frame.detections[open[column]], iou).map(|gain| (column, gain)));
+            });
+            self.assignment.add_row(options.drain(..));
         }
         for (track, column) in tracks.iter_mut().zip(self.assignment.columns()) {
             if let Some(column) = column {

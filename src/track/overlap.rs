@@ -56,9 +56,37 @@ impl Region {
     }
 }
 
-/// A quick test that spares most pairs their IoU. It has no branches, since their outcome is hard to foresee.
-pub fn touch(a: &[f32; 4], b: &[f32; 4]) -> bool {
-    (a[0] < b[2]) & (b[0] < a[2]) & (a[1] < b[3]) & (b[1] < a[3])
+/// Upright boxes, laid out so that several are tested at once. That spares most pairs their IoU.
+pub struct Sieve {
+    edges: [Vec<f32>; 4],
+    /// 1 for each box that passed, filled up to whole words.
+    passed: Vec<u8>,
+}
+
+impl Sieve {
+    pub fn new(boxes: &[[f32; 4]]) -> Self {
+        let edges = std::array::from_fn(|side| boxes.iter().map(|edges| edges[side]).collect());
+        Self { edges, passed: vec![0; boxes.len().next_multiple_of(8)] }
+    }
+
+    /// Calls `visit` with the position of each box that shares over `least` of the larger one's area with `own`.
+    pub fn each_near(&mut self, own: [f32; 4], least: f32, mut visit: impl FnMut(usize)) {
+        // Unlike `f32::max`, these are one instruction.
+        let (max, min) = (|a: f32, b: f32| if a > b { a } else { b }, |a: f32, b: f32| if a < b { a } else { b });
+        let (area, [lefts, tops, rights, bottoms]) = ((own[2] - own[0]) * (own[3] - own[1]), &self.edges);
+        let boxes = lefts.iter().zip(tops).zip(rights.iter().zip(bottoms));
+        for (passed, ((&left, &top), (&right, &bottom))) in self.passed.iter_mut().zip(boxes) {
+            let shared = max(min(own[2], right) - max(own[0], left), 0.0) * (min(own[3], bottom) - max(own[1], top));
+            *passed = (shared > least * max(area, (right - left) * (bottom - top))).into();
+        }
+        for (number, word) in self.passed.as_chunks().0.iter().enumerate() {
+            let mut word = u64::from_le_bytes(*word);
+            while word != 0 {
+                visit(number * 8 + word.trailing_zeros() as usize / 8);
+                word &= word - 1;
+            }
+        }
+    }
 }
 
 /// Moves each edge out by `growth` times the box's size.

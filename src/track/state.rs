@@ -105,6 +105,12 @@ impl Track {
         self.motion.uncertainty().min(round.max_growth())
     }
 
+    /// A share of the larger of their two reaches that it has in common with any box that it can match.
+    pub fn least_shared(&self, round: Round) -> f32 {
+        // Only then are the reaches the very boxes that are compared. The margin is for rounding.
+        if self.obb.is_none() && round != Round::Search { MIN_IOU * 0.99 } else { 0.0 }
+    }
+
     /// What a match with `detection` is worth, if it is allowed.
     pub fn gain(&self, round: Round, detection: &Detection, iou: f32) -> Option<f32> {
         let (min_iou, class_weight) = match (round, detection.class == self.class) {
