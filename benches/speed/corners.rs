@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use gst::prelude::*;
 
-use crate::load::{CUDA_NV12, Frames, SETTLE, saturated};
+use crate::load::{CUDA_NV12, Frames, Pipeline, SETTLE, saturated};
 use crate::{Inputs, bare, row};
 
 /// Frames that give yolov8n another input shape than 1080p does.
@@ -34,34 +34,27 @@ fn converted(inputs: &Inputs, caps: &str) -> Result<Frames> {
     Frames::read(&inputs.clip, &format!("{scale},{caps}"), 16, 4)
 }
 
-pub fn all(inputs: &Inputs) -> Result<()> {
-    let (model, usual) = (inputs.model("yolov8n"), Frames::decoded(&inputs.clip, CUDA_NV12)?);
-    let floor = Floor::of_engine(&model, bare::FULL_HD)?;
-    // While this one holds the detector, the cases that share it need not wait for its engines.
-    let holder = saturated(&model, &[&usual], 32, "", "src")?;
+/// Holds yolov8n's detector, so that the cases that share it need not wait for its engines.
+fn hold(model: &Path, frames: &Frames) -> Result<Pipeline> {
+    let holder = saturated(model, &[frames], 32, "", "src")?;
     holder.rate(SETTLE)?;
     holder.stall();
-    for streams in [1, 4, 256] {
-        floor.report(&format!("{streams} streams"), saturated(&model, &[&usual], streams, "", "src")?.rate(SETTLE)?);
-    }
-    settings(&model, &usual, floor)?;
-    formats(inputs, floor)?;
-    system_memory(inputs, floor)?;
-    for frame @ [width, height] in OTHER_SHAPES {
-        let frames = converted(inputs, &format!("format=NV12,width={width},height={height}"))?;
-        let rate = saturated(&model, &[&frames], 32, "", "src")?.rate(SETTLE)?;
-        Floor::of_engine(&model, frame)?.report(&format!("{width}x{height}"), rate);
-    }
-    let model = inputs.model("yolov8n-seg");
-    let floor = Floor::of_engine(&model, bare::FULL_HD)?;
+    Ok(holder)
+}
+
+pub fn segments(inputs: &Inputs) -> Result<()> {
+    let (model, usual) = (inputs.model("yolov8n-seg"), Frames::decoded(&inputs.clip, CUDA_NV12)?);
+    let (floor, _holder) = (Floor::of_engine(&model, bare::FULL_HD)?, hold(&model, &usual)?);
     for (properties, pad) in [("", "json"), ("", "overlay"), ("conf-threshold=0.001", "src")] {
-        let rate = saturated(&model, &[&usual], 32, properties, pad)?.rate(SETTLE)?;
-        floor.report(&format!("yolov8n-seg {properties}, `{pad}` pad"), rate);
+        let rate = saturated(&model, &[&usual], 32, properties, pad)?.rate(BRIEF)?;
+        floor.report(&format!("yolov8n-seg {properties} to the `{pad}` pad"), rate);
     }
     Ok(())
 }
 
-fn settings(model: &Path, usual: &Frames, floor: Floor) -> Result<()> {
+pub fn settings(inputs: &Inputs) -> Result<()> {
+    let (model, usual) = (&inputs.model("yolov8n"), &Frames::decoded(&inputs.clip, CUDA_NV12)?);
+    let (floor, _holder) = (Floor::of_engine(model, bare::FULL_HD)?, hold(model, usual)?);
     for (properties, pad) in [
         ("conf-threshold=0.001", "src"),
         ("conf-threshold=0.001 tracker=bytetrack", "json"),
@@ -72,7 +65,7 @@ fn settings(model: &Path, usual: &Frames, floor: Floor) -> Result<()> {
         ("", "overlay"),
     ] {
         let rate = saturated(model, &[usual], 32, properties, pad)?.rate(BRIEF)?;
-        floor.report(&format!("yolov8n {properties}, `{pad}` pad"), rate);
+        floor.report(&format!("yolov8n {properties} to the `{pad}` pad"), rate);
     }
     let pipeline = saturated(model, &[usual], 32, "", "src")?;
     for pad in pipeline.all("yolov8trt").iter().flat_map(|detector| detector.src_pads()) {
@@ -82,6 +75,22 @@ fn settings(model: &Path, usual: &Frames, floor: Floor) -> Result<()> {
         });
     }
     floor.report("Each result read in Rust", pipeline.rate(BRIEF)?);
+    Ok(())
+}
+
+pub fn streams(inputs: &Inputs) -> Result<()> {
+    let (model, usual) = (inputs.model("yolov8n"), Frames::decoded(&inputs.clip, CUDA_NV12)?);
+    let (floor, _holder) = (Floor::of_engine(&model, bare::FULL_HD)?, hold(&model, &usual)?);
+    for streams in [1, 4, 256] {
+        floor.report(&format!("{streams} streams"), saturated(&model, &[&usual], streams, "", "src")?.rate(SETTLE)?);
+    }
+    formats(inputs, floor)?;
+    system_memory(inputs, floor)?;
+    for frame @ [width, height] in OTHER_SHAPES {
+        let frames = converted(inputs, &format!("format=NV12,width={width},height={height}"))?;
+        let rate = saturated(&model, &[&frames], 32, "", "src")?.rate(SETTLE)?;
+        Floor::of_engine(&model, frame)?.report(&format!("{width}x{height}"), rate);
+    }
     Ok(())
 }
 

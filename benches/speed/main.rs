@@ -23,7 +23,7 @@ use gstyolov8trt::gpu::Gpu;
 type Group = fn(&Inputs) -> Result<()>;
 
 /// With no group named, these run.
-const USUAL: [(&str, Group); 12] = [
+const USUAL: [(&str, Group); 14] = [
     ("build", start::fill_cache),
     ("throughput", headline::throughput),
     ("latency", headline::latency),
@@ -32,7 +32,9 @@ const USUAL: [(&str, Group); 12] = [
     ("memory", headline::memory),
     ("kernels", kernels::all),
     ("host", host::all),
-    ("corners", corners::all),
+    ("streams", corners::streams),
+    ("settings", corners::settings),
+    ("segments", corners::segments),
     ("models", corners::models),
     ("interfaces", interfaces::all),
     ("start", start::times),
