@@ -57,6 +57,9 @@ __device__ inline Taps taps(const Slot& slot, u32 component, u32 direction, u32 
     return {near * position.step, (near + (weight > 0)) * position.step, weight, position.inside};
 }
 
+// A number in the low bits of 2^23 is a float already, which spares the slow conversion unit.
+__device__ inline float to_float(u32 small) { return __uint_as_float(0x4b000000u | small) - 8388608.0f; }
+
 // In fixed point, and rounded as OpenCV rounds, so that RGB frames give the very input that Ultralytics makes.
 template <class Sample> __device__ inline float interpolate(const u8* samples, Taps across, Taps down) {
     auto sample = [&](u32 offset) -> u32 { return __ldg(reinterpret_cast<const Sample*>(samples + offset)); };
@@ -65,8 +68,7 @@ template <class Sample> __device__ inline float interpolate(const u8* samples, T
         return __umulhi(weight << 16, blended >> 4);
     };
     const u32 level = (quarters(down.near, 2048 - down.weight) + (down.weight ? quarters(down.far, down.weight) : 0) + 2) >> 2;
-    // A number in the low bits of 2^23 is a float already, which spares the slow conversion unit.
-    return __uint_as_float(0x4b000000u | level) - 8388608.0f;
+    return to_float(level);
 }
 
 __device__ inline float affine(const float (&weights)[4], const float (&values)[3]) {
@@ -128,14 +130,31 @@ extern "C" __global__ void __launch_bounds__(LETTERBOX_THREADS) letterbox(const 
     else letterbox_column<u8>(arguments, slot, down, x, top);
 }
 
-// The mean of value(offset) over the samples within reach of a position, the nearer weighing more.
-template <class Value> __device__ inline float weighted_mean(const Position& position, Value value) {
-    float sum = 0.0f, total = 0.0f;
-    for (u32 at = fmaxf(ceilf(position.at - position.reach), 0.0f); at <= min(u32(position.at + position.reach), position.last); at++) {
-        const float weight = position.reach - fabsf(at - position.at);
-        sum += weight * value(at * position.step), total += weight;
+// The samples within reach of a position along one axis.
+struct Window {
+    u32 first, count, step;
+    // The first sample's signed distance from the position.
+    float distance, reach;
+
+    __device__ Window(const Position& position) : step(position.step), reach(position.reach) {
+        const float start = fmaxf(ceilf(position.at - reach), 0.0f);
+        first = u32(start) * step, distance = start - position.at;
+        count = min(u32(position.at + reach), position.last) + 1 - u32(start);
     }
-    return sum / total;
+
+    // The sum of value(offset), the nearer weighing more.
+    template <class Value> __device__ float sum(Value value) const {
+        float sum = 0.0f, apart = distance;
+#pragma unroll 4
+        for (u32 at = 0; at < count; at++, apart += 1.0f) sum += (reach - fabsf(apart)) * value(first + at * step);
+        return sum;
+    }
+};
+
+template <class Sample> __device__ inline float weighted_mean(const u8* samples, const Window& across, const Window& down) {
+    auto one = [](u32) { return 1.0f; };
+    auto row = [&](u32 start) { return across.sum([&](u32 at) { return to_float(__ldg(reinterpret_cast<const Sample*>(samples + start + at))); }); };
+    return down.sum(row) / (across.sum(one) * down.sum(one));
 }
 
 // For classifiers, whose small inputs would alias. A thread makes one pixel; the grid's y is the row.
@@ -147,11 +166,9 @@ extern "C" __global__ void letterbox_antialiased(const __grid_constant__ Letterb
     float stored[3];
 #pragma unroll
     for (u32 c = 0; c < 3; c++) {
-        const Position across = locate(slot, c, 0, x);
-        stored[c] = weighted_mean(locate(slot, c, 1, y), [&](u32 row) {
-            const u8* const samples = slot.components[c].samples + row;
-            return weighted_mean(across, [&](u32 at) { return wide ? *reinterpret_cast<const u16*>(samples + at) : samples[at]; });
-        });
+        const Window across(locate(slot, c, 0, x)), down(locate(slot, c, 1, y));
+        const u8* const samples = slot.components[c].samples;
+        stored[c] = wide ? weighted_mean<u16>(samples, across, down) : weighted_mean<u8>(samples, across, down);
     }
     write_pixel(arguments, slot, stored, locate(slot, 0, 0, x).inside && locate(slot, 0, 1, y).inside, x, y);
 }
