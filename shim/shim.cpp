@@ -126,6 +126,8 @@ bool save_kernels([[maybe_unused]] Engine* engine, [[maybe_unused]] Receive rece
 
 int64_t scratch_bytes(Engine* engine) { return engine->engine->getDeviceMemorySizeV2(); }
 
+int32_t side_streams(Engine* engine) { return engine->engine->getNbAuxStreams(); }
+
 IExecutionContext* open_context(Engine* engine) {
 #ifdef TRT_MAJOR_RTX
     return engine->engine->createExecutionContext(engine->config.get());
@@ -154,7 +156,8 @@ bool set_input_shape(IExecutionContext* context, char const* name, int64_t const
 
 bool set_address(IExecutionContext* context, char const* name, void* address) { return context->setTensorAddress(name, address); }
 
-bool enqueue(IExecutionContext* context, void* scratch, int64_t size, cudaStream_t stream) {
+bool enqueue(IExecutionContext* context, void* scratch, int64_t size, cudaStream_t stream, cudaStream_t* sides, int32_t side_count) {
+    if (side_count > 0) context->setAuxStreams(sides, side_count);
     context->setDeviceMemoryV2(scratch, size);
     return context->enqueueV3(stream);
 }
@@ -170,6 +173,7 @@ struct Shim {
     ENTRY(load_kernels);
     ENTRY(save_kernels);
     ENTRY(scratch_bytes);
+    ENTRY(side_streams);
     ENTRY(open_context);
     ENTRY(close_context);
     ENTRY(describe_port);

@@ -129,6 +129,9 @@ impl Port {
 pub struct Context {
     engine: Arc<Engine>,
     handle: usize,
+    /// For branches that run side by side. TensorRT's own would keep in step with the default stream, and so fail any
+    /// other thread that used it during a recording.
+    side_streams: Vec<Stream>,
     pub input: Port,
     pub outputs: Vec<Port>,
 }
@@ -138,10 +141,13 @@ impl Context {
     pub fn new(engine: &Arc<Engine>, size: Option<[u32; 2]>) -> Result<Self> {
         let shim = engine.library.shim;
         // SAFETY: the engine is alive.
+        let count = engine.with(|engine| unsafe { (shim.side_streams)(engine) })?;
+        let side_streams = (0..count).map(|_| Stream::new(&engine.gpu)).collect::<Result<_>>()?;
+        // SAFETY: the engine is alive.
         let open = |engine| Some(unsafe { (shim.open_context)(engine) } as usize).filter(|&handle| handle != 0);
         let handle = engine.with(|engine| attempt("create a context", || open(engine)))??;
         let input = Port { name: CString::default(), half: false, shape: Vec::new() };
-        let mut context = Self { engine: engine.clone(), handle, input, outputs: Vec::new() };
+        let mut context = Self { engine: engine.clone(), handle, side_streams, input, outputs: Vec::new() };
         let _current = engine.gpu.enter()?;
 
         let describe = |index: i32, extreme: i32| {
@@ -196,10 +202,20 @@ impl Context {
     ) -> Result<()> {
         let (_current, shim, handle) = (self.engine.gpu.enter()?, self.engine.library.shim, self.handle as Handle);
         let mut ports = self.outputs.iter().zip(outputs.iter().copied()).chain([(&self.input, input)]);
+        let mut sides: Vec<Handle> = self.side_streams.iter().map(Stream::raw).collect();
         // SAFETY: the context is alive and borrowed exclusively; the rest is the caller's promise.
         attempt("run the engine", || unsafe {
             let bound = ports.all(|(port, address)| (shim.set_address)(handle, port.name.as_ptr(), address));
-            (bound && (shim.enqueue)(handle, scratch.0, scratch.1 as i64, stream.raw())).then_some(())
+            (bound
+                && (shim.enqueue)(
+                    handle,
+                    scratch.0,
+                    scratch.1 as i64,
+                    stream.raw(),
+                    sides.as_mut_ptr(),
+                    sides.len() as i32,
+                ))
+            .then_some(())
         })
     }
 }

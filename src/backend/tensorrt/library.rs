@@ -24,12 +24,13 @@ pub(super) struct Shim {
     pub load_kernels: unsafe extern "C" fn(Handle, *const u8, usize) -> bool,
     pub save_kernels: unsafe extern "C" fn(Handle, Receive, Handle) -> bool,
     pub scratch_bytes: unsafe extern "C" fn(Handle) -> i64,
+    pub side_streams: unsafe extern "C" fn(Handle) -> i32,
     pub open_context: unsafe extern "C" fn(Handle) -> Handle,
     pub close_context: unsafe extern "C" fn(Handle),
     pub describe_port: unsafe extern "C" fn(Handle, i32, i32, &mut RawPort) -> bool,
     pub set_input_shape: unsafe extern "C" fn(Handle, *const c_char, &[i64; 4]) -> bool,
     pub set_address: unsafe extern "C" fn(Handle, *const c_char, u64) -> bool,
-    pub enqueue: unsafe extern "C" fn(Handle, u64, i64, Handle) -> bool,
+    pub enqueue: unsafe extern "C" fn(Handle, u64, i64, Handle, *mut Handle, i32) -> bool,
 }
 
 /// Mirrors `Library` in the shim.
