@@ -41,7 +41,7 @@ pub struct Frame {
     pub arrived: Instant,
     /// Its delay says nothing about the next frame's.
     pub waited_for_build: bool,
-    /// It will wait in a backlog for longer than upstream, which may have few buffers, was told.
+    /// It may wait in a backlog for frames that upstream, with its few buffers, cannot give until it is back.
     pub outstays_its_pool: bool,
     /// `None` for a skipped frame.
     pub outcome: Option<Outcome>,

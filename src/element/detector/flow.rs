@@ -1,48 +1,21 @@
-//! Keeps a stream's frames and events in order while their results are on the way, and queues them for each output.
+//! Keeps a stream's frames and events in order while their results are on the way, and hands them to the outputs' threads.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use gst::prelude::*;
 use gst::{FlowError, FlowSuccess};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::finisher::{Finished, Frame};
+use super::outlets::{FlowResult, Item, Kind, Outlets, Parcel, Room};
 use crate::scheduler::{Outcome, Receiver};
 
-/// Frames that a video output's backlog holds. They are upstream's buffers, which may be few.
-const BACKLOG: usize = 2;
-/// Lines that the JSON backlog holds.
-const JSON_BACKLOG: usize = 512;
-/// What they grow to while another output needs frames to preroll. A silent camera can hold a live pipeline there.
-const PREROLL_BACKLOG: usize = 512;
-const LIVE_PREROLL_BACKLOG: usize = 128;
-const JSON_PREROLL_BACKLOG: usize = 16_384;
 /// The most items that wait behind a frame whose result is on the way.
 const MOST_PENDING: usize = 64;
 
 /// Nothing tells an element that its pipeline has begun to preroll, so a thread that a backlog holds up looks again.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
-
-pub type FlowResult = Result<FlowSuccess, FlowError>;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Src,
-    Overlay,
-    Json,
-}
-
-/// What passes through the element, with a frame before or after it is finished.
-#[derive(Clone)]
-pub enum Item<F> {
-    Frame(F),
-    Event(gst::Event),
-}
-
-pub type Parcel = Item<(Option<gst::Buffer>, Arc<Finished>)>;
 
 struct Pending {
     item: Item<Frame>,
@@ -50,21 +23,11 @@ struct Pending {
     ticket: Option<u64>,
 }
 
-struct Output {
-    pad: gst::Pad,
-    kind: Kind,
-    backlog: VecDeque<Parcel>,
-    pushing: bool,
-    last_flow: FlowResult,
-}
-
 #[derive(Default)]
 struct State {
     pending: VecDeque<Pending>,
     next_ticket: u64,
-    outputs: Vec<Output>,
-    /// The sticky events that have gone to the backlogs, for an output that is requested late.
-    sticky: Vec<gst::Event>,
+    outlets: Outlets,
     finishing: bool,
     flushing: bool,
     failed: bool,
@@ -87,17 +50,6 @@ pub enum Work {
     WarnOfStall,
 }
 
-/// Whether the backlogs take another frame.
-#[derive(PartialEq)]
-enum Room {
-    Free,
-    Full,
-    /// Only for the sake of a preroll.
-    Stretched,
-    /// Not even for that.
-    Exhausted,
-}
-
 /// The frames whose results are on the way.
 pub struct Load {
     pub in_flight: usize,
@@ -116,48 +68,12 @@ pub struct Flow {
 }
 
 impl State {
-    fn output(&mut self, pad: &gst::Pad) -> Option<&mut Output> {
-        self.outputs.iter_mut().find(|output| output.pad == *pad)
-    }
-
     fn in_flight(&self) -> usize {
         self.pending.iter().filter(|pending| pending.ticket.is_some()).count()
     }
 
     fn front_is_ready(&self) -> bool {
         self.pending.front().is_some_and(|pending| pending.ticket.is_none())
-    }
-
-    fn backlogs_are_under(&self, frames: usize, lines: usize) -> bool {
-        self.outputs.iter().all(|output| output.backlog.len() < if output.kind == Kind::Json { lines } else { frames })
-    }
-
-    fn room(&self) -> Room {
-        let most = if self.is_live { LIVE_PREROLL_BACKLOG } else { PREROLL_BACKLOG };
-        if self.backlogs_are_under(BACKLOG, JSON_BACKLOG) {
-            Room::Free
-        } else if !self.an_output_needs_frames_to_preroll() {
-            Room::Full
-        } else if self.backlogs_are_under(most, JSON_PREROLL_BACKLOG) {
-            Room::Stretched
-        } else {
-            Room::Exhausted
-        }
-    }
-
-    /// An encoder may want dozens of frames before its sink prerolls, while another sink blocks on its first.
-    fn an_output_needs_frames_to_preroll(&self) -> bool {
-        let is_starved = |output: &Output| output.backlog.is_empty() && !output.pushing && output.pad.is_linked();
-        self.outputs.iter().any(|output| is_starved(output) && is_prerolling(&output.pad))
-    }
-
-    /// Any failure counts; being unlinked or ended counts only when every output is.
-    fn combined_flow(&self) -> FlowResult {
-        let flows = || self.outputs.iter().map(|output| output.last_flow);
-        let failure = flows().find(|flow| !matches!(flow, Ok(_) | Err(FlowError::NotLinked | FlowError::Eos)));
-        let best =
-            || flows().find(Result::is_ok).or(flows().find(|flow| *flow == Err(FlowError::Eos))).or(flows().next());
-        failure.or_else(best).unwrap_or(Ok(FlowSuccess::Ok))
     }
 
     fn refusal(&self) -> Result<(), FlowError> {
@@ -168,37 +84,6 @@ impl State {
             _ => Ok(()),
         }
     }
-
-    fn broadcast(&mut self, event: gst::Event) {
-        use gst::EventType::{Eos, StreamGroupDone, StreamStart, Tag};
-        if event.is_sticky() {
-            let name = |event: &gst::Event| {
-                event.structure().filter(|_| event.is_sticky_multi()).map(|structure| structure.name().to_owned())
-            };
-            let ends = |earlier: &gst::Event| {
-                event.type_() == StreamStart && matches!(earlier.type_(), Eos | StreamGroupDone | Tag)
-            };
-            self.sticky
-                .retain(|earlier| !ends(earlier) && (earlier.type_(), name(earlier)) != (event.type_(), name(&event)));
-            self.sticky.push(event.clone());
-            self.sticky.sort_by_key(|event| glib::translate::IntoGlib::into_glib(event.type_()));
-        }
-        self.outputs.iter_mut().for_each(|output| output.backlog.push_back(Item::Event(event.clone())));
-    }
-}
-
-/// After a flushing seek only the bins say so: the elements in them stay in PLAYING.
-fn is_prerolling(pad: &gst::Pad) -> bool {
-    let ancestors = std::iter::successors(pad.parent(), |object| object.parent());
-    ancestors
-        .filter_map(|object| object.downcast::<gst::Element>().ok())
-        .any(|element| element.pending_state() != gst::State::VoidPending)
-}
-
-/// Whether an event still holds after a flush.
-fn outlasts_flush(event: &gst::Event) -> bool {
-    event.is_sticky()
-        && !matches!(event.type_(), gst::EventType::Segment | gst::EventType::Eos | gst::EventType::StreamGroupDone)
 }
 
 /// The sink pad's side.
@@ -211,9 +96,9 @@ impl Flow {
             state.refusal().is_ok() && (stalled || (!may_skip && state.in_flight() >= depth))
         });
         state.refusal()?;
-        if let Err(flow) = state.combined_flow() {
+        if let Err(flow) = state.outlets.combined_flow() {
             // Upstream knows now. If it goes on, each output is tried again.
-            state.outputs.iter_mut().for_each(|output| output.last_flow = Ok(FlowSuccess::Ok));
+            state.outlets.forget_flows();
             return Err(flow);
         }
         let oldest = state.pending.iter().find_map(|pending| match &pending.item {
@@ -268,11 +153,10 @@ impl Flow {
     /// Waits until everything has left by the `src` pad, so that a query can follow it. False if the pad stays
     /// blocked in a preroll that needs more frames to end.
     pub fn drain(&self) -> Result<bool, FlowError> {
-        let is_busy = |output: &Output| output.kind == Kind::Src && (output.pushing || !output.backlog.is_empty());
         let mut state = self.state.lock();
-        while !state.flushing && (!state.pending.is_empty() || state.finishing || state.outputs.iter().any(is_busy)) {
+        while !state.flushing && (!state.pending.is_empty() || state.finishing || state.outlets.src_is_busy()) {
             let stands_still = self.room.wait_for(&mut state, LOOK_AGAIN).timed_out();
-            if stands_still && state.pending.is_empty() && state.an_output_needs_frames_to_preroll() {
+            if stands_still && state.pending.is_empty() && state.outlets.one_needs_frames_to_preroll() {
                 return Ok(false);
             }
         }
@@ -293,16 +177,9 @@ impl Flow {
     pub fn discard(&self) {
         let mut state = self.state.lock();
         state.flushing = true;
-        self.room.wait_while(&mut state, |state| state.finishing || state.outputs.iter().any(|output| output.pushing));
-        fn keep<F>(item: &Item<F>) -> bool {
-            matches!(item, Item::Event(event) if outlasts_flush(event))
-        }
-        state.pending.retain(|pending| keep(&pending.item));
-        state.sticky.retain(outlasts_flush);
-        for output in &mut state.outputs {
-            output.backlog.retain(keep);
-            output.last_flow = Ok(FlowSuccess::Ok);
-        }
+        self.room.wait_while(&mut state, |state| state.finishing || state.outlets.any_is_pushing());
+        state.pending.retain(|pending| pending.item.outlasts_flush());
+        state.outlets.flush();
         (state.failed, state.ended) = (false, false);
     }
 
@@ -315,14 +192,12 @@ impl Flow {
 /// The outputs' side.
 impl Flow {
     pub fn open(&self, pad: &gst::Pad, kind: Kind) {
-        let mut state = self.state.lock();
-        let backlog = state.sticky.iter().cloned().map(Item::Event).collect();
-        state.outputs.push(Output { pad: pad.clone(), kind, backlog, pushing: false, last_flow: Ok(FlowSuccess::Ok) });
+        self.state.lock().outlets.open(pad, kind);
     }
 
     /// Ends an output's thread, as soon as it is back from any push.
     pub fn close(&self, pad: &gst::Pad) {
-        self.state.lock().outputs.retain(|output| output.pad != *pad);
+        self.state.lock().outlets.close(pad);
         self.work.notify_all();
         self.room.notify_all();
     }
@@ -332,11 +207,11 @@ impl Flow {
         let mut state = self.state.lock();
         loop {
             let flushing = state.flushing;
-            let output = state.output(pad)?;
+            let output = state.outlets.get(pad)?;
             if let Some(parcel) = (!flushing).then(|| output.backlog.pop_front()).flatten() {
                 output.pushing = true;
                 // While this thread pushes, another may finish the next frame.
-                if state.front_is_ready() && state.outputs.len() > 1 {
+                if state.front_is_ready() && state.outlets.are_several() {
                     self.work.notify_one();
                 }
                 return Some(Work::Push(parcel));
@@ -348,24 +223,24 @@ impl Flow {
                 self.await_work(&mut state);
                 continue;
             }
-            let room = state.room();
-            if room == Room::Exhausted && !std::mem::replace(&mut state.has_warned_of_stall, true) {
+            let room = state.outlets.room(state.is_live);
+            if room == Room::NoneToPreroll && !std::mem::replace(&mut state.has_warned_of_stall, true) {
                 return Some(Work::WarnOfStall);
             }
-            if matches!(room, Room::Full | Room::Exhausted) {
+            if room != Room::Some {
                 self.work.wait_for(&mut state, LOOK_AGAIN);
                 continue;
             }
             match state.pending.pop_front()?.item {
                 Item::Frame(_) if state.failed => {}
                 Item::Frame(mut frame) => {
-                    frame.outstays_its_pool = !state.backlogs_are_under(BACKLOG, usize::MAX);
+                    frame.outstays_its_pool = state.outlets.may_hold_a_frame();
                     state.finishing = true;
                     drop(state);
                     self.room.notify_all();
                     return Some(Work::Finish(frame));
                 }
-                Item::Event(event) => state.broadcast(event),
+                Item::Event(event) => state.outlets.queue_event(event),
             }
             self.work.notify_all();
             self.room.notify_all();
@@ -387,15 +262,7 @@ impl Flow {
         let mut state = self.state.lock();
         state.finishing = false;
         match finished {
-            Some((buffer, finished)) => {
-                let finished = Arc::new(finished);
-                for output in &mut state.outputs {
-                    output.backlog.push_back(Item::Frame((
-                        (output.kind != Kind::Json).then(|| buffer.clone()),
-                        finished.clone(),
-                    )));
-                }
-            }
+            Some((buffer, finished)) => state.outlets.queue_frame(buffer, finished),
             None => state.failed = true,
         }
         drop(state);
@@ -405,7 +272,7 @@ impl Flow {
 
     /// Ends a `Work::Push` of a frame.
     pub fn pushed(&self, pad: &gst::Pad, flow: FlowResult) {
-        if let Some(output) = self.state.lock().output(pad) {
+        if let Some(output) = self.state.lock().outlets.get(pad) {
             (output.pushing, output.last_flow) = (false, flow);
         }
         self.room.notify_all();
@@ -415,7 +282,7 @@ impl Flow {
     pub fn pushed_event(&self, pad: &gst::Pad, event: gst::Event, accepted: bool) {
         let mut state = self.state.lock();
         let swallowed = !accepted && state.flushing;
-        if let Some(output) = state.output(pad) {
+        if let Some(output) = state.outlets.get(pad) {
             output.pushing = false;
             if swallowed {
                 output.backlog.push_front(Item::Event(event));
@@ -428,6 +295,7 @@ impl Flow {
     pub fn take_unreported_failure(&self) -> Option<FlowError> {
         let mut state = self.state.lock();
         let failure = state
+            .outlets
             .combined_flow()
             .err()
             .filter(|flow| !state.failed && !matches!(flow, FlowError::Eos | FlowError::Flushing));

@@ -9,8 +9,9 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::finisher::{Finisher, Stats};
-use super::flow::{Flow, FlowResult, Kind};
+use super::flow::Flow;
 use super::intake::Intake;
+use super::outlets::{FlowResult, Kind};
 use super::output::{self, Run};
 use super::settings::{Backend, Settings};
 use super::setup::Setup;

@@ -7,7 +7,8 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use gst_video::{VideoInfo, VideoOrientationMethod};
 
 use super::finisher::{Format, Frame};
-use super::flow::{Flow, FlowResult};
+use super::flow::Flow;
+use super::outlets::FlowResult;
 use super::settings::{self, Overload, Settings};
 use super::setup::Setup;
 use crate::backend::tensorrt::Uploader;

@@ -15,6 +15,7 @@ mod flow;
 mod imp;
 mod intake;
 mod negotiation;
+mod outlets;
 mod output;
 mod overlay_pad;
 mod plausibility;

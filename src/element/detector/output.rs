@@ -10,8 +10,9 @@ use gst::prelude::*;
 use parking_lot::Mutex;
 
 use super::finisher::{Finished, Finisher};
-use super::flow::{Flow, FlowResult, Item, Kind, Work};
+use super::flow::{Flow, Work};
 use super::negotiation;
+use super::outlets::{FlowResult, Item, Kind};
 use super::overlay_pad::OverlayPad;
 use crate::cache::Cache;
 use crate::element::post_error;

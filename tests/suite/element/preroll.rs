@@ -92,7 +92,7 @@ fn a_small_pool_prerolls_an_encoder(backend: Backend) {
         Rig::new(&format!("videotestsrc num-buffers=100 ! {SMALL} ! yolov8trt name=y {} {outputs}", colours(backend)));
     rig.pad("y", "sink").add_probe(gst::PadProbeType::QUERY_DOWNSTREAM | gst::PadProbeType::PULL, |_, info| {
         if let gst::QueryViewMut::Allocation(query) = info.query_mut().unwrap().view_mut() {
-            query.set_nth_allocation_pool(0, None::<&gst::BufferPool>, 128 * 96 * 3 / 2, 8, 8);
+            query.set_nth_allocation_pool(0, None::<&gst::BufferPool>, 128 * 96 * 3 / 2, 2, 2);
         }
         gst::PadProbeReturn::Ok
     });
