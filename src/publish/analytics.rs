@@ -20,6 +20,8 @@ const MASK_CELLS: u32 = 640;
 /// A track that has been away for this many frames has ended.
 const FORGET_AFTER: u64 = 10_000;
 
+/// The meta grows by its first capacity when later elements add to it.
+const LEAST_ENTRIES: usize = 16;
 /// About what an entry takes in the meta.
 const ENTRY_BYTES: usize = 96;
 
@@ -105,7 +107,7 @@ impl Writer {
     ) -> Result<()> {
         let api = API.as_ref().context("meta=analytics needs GStreamer 1.24 or later with its analytics library")?;
         let entries_of = |each: &Detection| 1 + usize::from(each.track.is_some()) + usize::from(each.mask.is_some());
-        let entries = 1 + result.detections.iter().map(entries_of).sum::<usize>();
+        let entries = result.detections.iter().map(entries_of).sum::<usize>().max(LEAST_ENTRIES);
         // SAFETY: the buffer is writable. The meta lives as long as it does, which covers every use below.
         let meta = unsafe {
             Some((api.get)(buffer.as_mut_ptr())).filter(|meta| !meta.is_null()).unwrap_or_else(|| {
