@@ -36,6 +36,9 @@ pub fn defines(more: &[(&'static str, u32)]) -> Vec<(&'static str, u32)> {
     common.into_iter().map(|(name, value)| (name, value as u32)).chain(more.iter().copied()).collect()
 }
 
+/// A source, its own macros, and a kernel's name.
+pub type Variant = (Source, Vec<(&'static str, u32)>, &'static CStr);
+
 /// Where kernels are loaded to, and cached.
 #[derive(Clone)]
 pub struct Device {
@@ -46,5 +49,17 @@ pub struct Device {
 impl Device {
     pub fn kernel(&self, source: Source, more: &[(&'static str, u32)], name: &CStr) -> Result<Kernel> {
         Kernel::load(&self.gpu, &self.cache, source, &defines(more), name)
+    }
+
+    /// Several kernels at once, since compiling one takes up to a second.
+    pub fn kernels(&self, wanted: &[Variant]) -> Result<Vec<Kernel>> {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                wanted.iter().map(|(source, more, name)| scope.spawn(|| self.kernel(*source, more, name))).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        })
     }
 }

@@ -63,7 +63,15 @@ pub struct TensorRt {
 impl TensorRt {
     pub fn new(device: Device, network: Network, precision: Precision, max_batch: Option<usize>) -> Result<Self> {
         let largest_batch = max_batch.map_or_else(|| affordable_batch(&device, &network, precision), Ok)?;
-        let plan = Arc::new(Plan::new(network, precision, Some(&device))?);
+        let setting_up = SETTING_UP.read();
+        let plan = std::thread::scope(|scope| {
+            // Compiled meanwhile. A failure comes again, and is reported, when a lane loads them.
+            scope.spawn(|| {
+                device.kernels(&[(kernels::LETTERBOX, vec![], c"fetch"), (kernels::DECODE, vec![], c"select_boxes")])
+            });
+            Plan::new(network, precision, Some(&device)).map(Arc::new)
+        })?;
+        drop(setting_up);
         let lanes = (0..LANES).map(|_| Lane::new(&device, plan.clone()).map(Mutex::new)).collect::<Result<_>>()?;
         Ok(Self { device, library: Library::get()?, lanes, plan, largest_batch })
     }

@@ -20,17 +20,18 @@ const FOR_MANY_FRAMES: Tiling = Tiling { tiles: 2, groups: 2, burst: 2, blocks: 
 const PICTURE_PIXEL: usize = 8;
 
 struct Launch {
-    /// Each is a kernel and its blocks for a frame.
-    for_one: (Kernel, u32),
-    for_many: (Kernel, u32),
+    /// For one frame, and for many: the tiling, and the blocks for each frame.
+    variants: [(Tiling, u32); 2],
     /// Its addresses are offsets into a frame's maps.
     arguments: Conv,
     has_residual: bool,
-    _filters: Filters,
+    filters: Filters,
 }
 
 pub struct Stem {
     launches: Vec<Launch>,
+    /// For each variant of each launch.
+    kernels: Vec<Kernel>,
     /// The tensor that the engine starts from.
     pub output: String,
     /// Its height, width and channels.
@@ -95,16 +96,22 @@ impl Stem {
                 let tiling = Tiling { groups: if groups % tiling.groups == 0 { tiling.groups } else { 1 }, ..tiling };
                 let warps =
                     output_size[0].div_ceil(8) * output_size[1].div_ceil(2 * tiling.tiles) * (groups / tiling.groups);
-                let kernel = device.kernel(kernels::CONV, &tiling.defines(filters.steps), c"convolve_dense")?;
-                anyhow::Ok((kernel, (warps as u32 * 32).div_ceil(THREADS)))
+                (tiling, (warps as u32 * 32).div_ceil(THREADS))
             };
-            let (for_one, for_many) = (variant(FOR_ONE_FRAME)?, variant(FOR_MANY_FRAMES)?);
-            anyhow::Ok(Launch { for_one, for_many, arguments, has_residual: residual.is_some(), _filters: filters })
+            let variants = [FOR_ONE_FRAME, FOR_MANY_FRAMES].map(variant);
+            anyhow::Ok(Launch { variants, arguments, has_residual: residual.is_some(), filters })
         };
-        let launches = steps.iter().enumerate().map(launch).collect::<Result<_>>()?;
+        let launches: Vec<Launch> = steps.iter().enumerate().map(launch).collect::<Result<_>>()?;
+        let sources = |launch: &Launch| {
+            launch
+                .variants
+                .map(|(tiling, _)| (kernels::CONV, tiling.defines(launch.filters.steps).to_vec(), c"convolve_dense"))
+        };
+        let kernels = device.kernels(&launches.iter().flat_map(sources).collect::<Vec<_>>())?;
         let [width, height] = grids[steps.len()];
         Ok(Some(Self {
             launches,
+            kernels,
             output: last.layer.output.clone(),
             output_shape: [height, width, last.layer.filters],
             frame_bytes,
@@ -116,13 +123,14 @@ impl Stem {
     /// # Safety
     /// `maps` has `frame_bytes` for each slot and `output` the last map for each, until the work has run.
     pub unsafe fn queue(&self, stream: &Stream, batch: u64, slots: usize, maps: u64, output: u64) -> Result<()> {
-        for (number, Launch { for_one, for_many, arguments, has_residual, .. }) in self.launches.iter().enumerate() {
-            let (kernel, blocks) = if slots == 1 { for_one } else { for_many };
+        for (number, Launch { variants, arguments, has_residual, .. }) in self.launches.iter().enumerate() {
+            let variant = usize::from(slots > 1);
+            let (kernel, (_, blocks)) = (&self.kernels[number * 2 + variant], variants[variant]);
             let output = if number + 1 == self.launches.len() { output } else { maps + arguments.output };
             let residual = if *has_residual { maps + arguments.residual } else { 0 };
             let arguments = Conv { batch, input: maps, output, residual, ..*arguments };
             // SAFETY: the offsets lie inside a frame's maps, and `self` holds the filters.
-            unsafe { stream.launch_behind(kernel, [*blocks, slots as u32, 1], THREADS, &arguments)? };
+            unsafe { stream.launch_behind(kernel, [blocks, slots as u32, 1], THREADS, &arguments)? };
         }
         Ok(())
     }
