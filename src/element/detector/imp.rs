@@ -121,6 +121,12 @@ impl Yolov8Trt {
             streaming.intake.withdraw();
             streaming.run.flow.discard();
         }
+        // glibc keeps what a thread has freed for the next one, so streams that come and go make a process creep up.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it may be called at any time, and frees only what is unused.
+        unsafe {
+            libc::malloc_trim(0);
+        }
     }
 
     fn chain(&self, buffer: gst::Buffer) -> FlowResult {
