@@ -19,7 +19,7 @@ def main() -> None:
         for _ in range(3):
             start = time.perf_counter()
             for pictures in batches:
-                model.predict(pictures, half=True, device=0, verbose=False)
+                model.predict(pictures, quantize=16, device=0, verbose=False)
             seconds.append(time.perf_counter() - start)
         print(f"| Ultralytics `predict` in batches of {batch} | {len(frames) / min(seconds):.0f} frames/s | |")
 

@@ -54,6 +54,14 @@ pub fn add(suite: &mut Suite) {
     for model in ["yolo26n-cls", "yolo-fastest"] {
         agrees(model, model, "square", usize::MAX);
     }
+    for model in ["yolov8n-pose", "yolo11n", "yolo26n"] {
+        suite.test(&format!("reference::{model}::fp32::tensorrt"), &[Need::Data, Need::Gpu], move || {
+            let (expected, path) = (read(model, "square"), quoted(data::model(model)));
+            let properties = format!("model={path} letterbox=square precision=fp32");
+            let found = by_shape(&expected, "square", |_, samples| detect(&properties, samples));
+            check(&format!("{model} in FP32"), &found, &expected, 0.97);
+        });
+    }
     for batch in [4, 16, 32, 64] {
         suite.test(&format!("reference::batches_of_{batch}::tensorrt"), &[Need::Data, Need::Gpu], move || {
             let expected = read("yolov8n", "rect");
