@@ -64,7 +64,8 @@ pub fn all(inputs: &Inputs) -> Result<()> {
             stages.queue_selection(&stream, 1, &head)
         };
         let time = microseconds(&stream, select)?;
-        let kept = stages.answers(&stream, &requests)?.map_or(0, |answers| answers[0].detections.len());
+        let kept =
+            stages.answers(&stream, &requests)?.map_or(0, |mut frames| frames.remove(0).answer().detections.len());
         row(&format!("Decode and NMS of {case}"), time, &format!("{kept} kept"));
     }
     draw(&stream)

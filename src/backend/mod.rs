@@ -1,20 +1,17 @@
 //! Turns frames into detections, on TensorRT or on the CPU, with the same results.
 
 pub mod cpu;
+mod findings;
 mod mask_grid;
 pub mod tensorrt;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
-use bytemuck::{Pod, Zeroable};
+pub use findings::{Answer, Findings, Kept};
 
-use crate::detection::{Classification, Detection, Keypoint, Mask, RotatedBox};
 use crate::frame::FrameLayout;
 use crate::letterbox::{Letterbox, Normalisation};
-use crate::model::decode::Faults;
-use crate::model::head::Task;
 use crate::model::labels::{ClassSet, Names};
 
 /// Where a frame's planes are. Each reaches as far as the frame's layout says.
@@ -77,15 +74,6 @@ pub struct Request {
     pub names: Names,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Answer {
-    pub detections: Vec<Detection>,
-    pub classes: Vec<Classification>,
-    pub faults: Faults,
-    /// The greatest coordinate or size of a detection's box, in input pixels.
-    pub reach: f32,
-}
-
 /// One network, ready to run batches on a few lanes at once.
 pub trait Backend: Send + Sync {
     /// How many calls of `run` are worth making at once.
@@ -98,61 +86,11 @@ pub trait Backend: Send + Sync {
     fn prepare(&self, batch: usize, cancel: &AtomicBool) -> Result<()>;
 
     /// Answers up to `batch` requests, in order. That size has been prepared.
-    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>>;
+    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Findings>>;
 
     /// Like `run`, and calls `meanwhile` at a time when that delays nothing, if there is one.
-    fn run_and(&self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Answer>> {
+    fn run_and(&self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Findings>> {
         meanwhile();
         self.run(batch, requests)
-    }
-}
-
-/// A kept candidate, in input pixels. The kernels write this layout.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
-pub struct Kept {
-    /// As `Anchor::shape` gives it.
-    pub shape: [f32; 5],
-    pub score: f32,
-    pub class: u32,
-    pub anchor: u32,
-}
-
-impl Answer {
-    /// Adds a kept candidate in the frame's coordinates, unless its keypoints or its mask rule it out.
-    fn push(
-        &mut self,
-        task: Task,
-        names: &[Arc<str>],
-        letterbox: &Letterbox,
-        kept: &Kept,
-        keypoints: &[f32],
-        mask: Option<Mask>,
-    ) {
-        let Kept { shape: [a, b, c, d, angle], score, class, .. } = *kept;
-        if !keypoints.iter().all(|value| value.is_finite()) {
-            self.faults.0 |= Faults::NOT_FINITE;
-            return;
-        }
-        if mask.as_ref().is_some_and(|mask| mask.spans.is_empty()) {
-            return;
-        }
-        let label = names[class as usize].clone();
-        if task == Task::Classify {
-            return self.classes.push(Classification { class, label, score });
-        }
-        self.reach = [a, b, c, d].into_iter().fold(self.reach, f32::max);
-        let obb = (task == Task::Rotated)
-            .then(|| letterbox.rotated_to_frame(RotatedBox { cx: a, cy: b, width: c, height: d, angle }));
-        let bbox = obb.map_or_else(|| letterbox.box_to_frame([a, b, c, d]), |obb| obb.bounds());
-        let keypoint = |values: &[f32]| {
-            let [x, y] = letterbox.point_to_frame([values[0], values[1]]);
-            Keypoint { x, y, visibility: values.get(2).copied().unwrap_or(1.0) }
-        };
-        let keypoints = match task {
-            Task::Pose { values, .. } => keypoints.chunks_exact(values).map(keypoint).collect(),
-            _ => Vec::new(),
-        };
-        self.detections.push(Detection { class, label, score, bbox, track: None, keypoints, mask, obb });
     }
 }

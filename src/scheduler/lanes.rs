@@ -148,8 +148,8 @@ impl Shared {
                 Ok(answers) => answers.into_iter().map(Ok).collect(),
                 Err(failure) => vec![Err(failure); batch],
             };
-            for ((receiver, ticket), answer) in receivers.into_iter().zip(answers) {
-                receiver.receive(ticket, Outcome { answer, batch, finished });
+            for ((receiver, ticket), findings) in receivers.into_iter().zip(answers) {
+                receiver.receive(ticket, Outcome { findings, batch, finished });
             }
             finished - start
         });
@@ -204,7 +204,7 @@ impl Shared {
             drop((state, job.request));
             return job
                 .receiver
-                .receive(job.ticket, Outcome { answer: Err(failure), batch: 0, finished: Instant::now() });
+                .receive(job.ticket, Outcome { findings: Err(failure), batch: 0, finished: Instant::now() });
         }
         state.streams.insert(Arc::as_ptr(&job.receiver).addr());
         self.active_streams.store(state.earlier_streams.max(state.streams.len()), Ordering::Relaxed);

@@ -19,7 +19,7 @@ use self::lanes::Shared;
 pub use self::lanes::guarded;
 use crate::backend::cpu::Cpu;
 use crate::backend::tensorrt::{Device, Precision, TensorRt};
-use crate::backend::{Answer, Backend, Request};
+use crate::backend::{Backend, Findings, Request};
 use crate::model::{Model, Network};
 
 /// Where a network runs.
@@ -44,7 +44,7 @@ impl Target {
 pub type Failure = Arc<anyhow::Error>;
 
 pub struct Outcome {
-    pub answer: Result<Answer, Failure>,
+    pub findings: Result<Findings, Failure>,
     /// How many frames ran together with this one, itself included.
     pub batch: usize,
     pub finished: Instant,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use gstyolov8trt::backend::tensorrt::{Precision, TensorRt, Uploader};
-use gstyolov8trt::backend::{Backend as _, Filter, Request};
+use gstyolov8trt::backend::{Backend as _, Filter, Findings, Request};
 use gstyolov8trt::element::mapping::{Mapping, Space};
 use gstyolov8trt::element::picture::Picture;
 use gstyolov8trt::letterbox::{Letterbox, Normalisation, rect_input};
@@ -142,7 +142,7 @@ fn detect_in_batches(size: [u32; 2], samples: &[gst::Sample], batch: usize) -> V
     let mut lines = Vec::new();
     for chunk in samples.chunks(batch) {
         let requests: Vec<Request> = chunk.iter().cycle().take(batch).map(&mut request).collect();
-        let answers = backend.run(batch, &requests).unwrap();
+        let answers: Vec<_> = backend.run(batch, &requests).unwrap().into_iter().map(Findings::answer).collect();
         assert!(
             answers.iter().zip(&answers[chunk.len()..]).all(|(a, b)| a == b),
             "a frame's result depends on its slot"

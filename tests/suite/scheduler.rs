@@ -5,9 +5,10 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Result, bail, ensure};
 use gstyolov8trt::backend::tensorrt::{Precision, Uploader};
-use gstyolov8trt::backend::{self, Answer, Filter, Pixels, Request};
+use gstyolov8trt::backend::{self, Filter, Findings, Pixels, Request};
 use gstyolov8trt::element::picture::Picture;
 use gstyolov8trt::letterbox::{Letterbox, Normalisation};
+use gstyolov8trt::model::head::Task;
 use gstyolov8trt::model::{Model, Network, Options, builtin};
 use gstyolov8trt::scheduler::{Detector, Job, Outcome, Receiver, Target};
 use prost::Message;
@@ -61,7 +62,7 @@ fn each_frame_equals_its_result_alone_in_every_slot(backend: Backend) {
     let scenes = [&crowd[..], &[], &scene::THREE, &[scene::marker(7)]];
     let mut run = |order: &[usize]| {
         let requests: Vec<_> = order.iter().map(|&at| request(scenes[at], uploader.as_mut())).collect();
-        runner.run(4, &requests).unwrap()
+        runner.run(4, &requests).unwrap().into_iter().map(Findings::answer).collect::<Vec<_>>()
     };
     let alone = [0, 1, 2, 3].map(|at| run(&[at]).remove(0));
     for (answer, objects) in alone.iter().zip(scenes) {
@@ -100,7 +101,7 @@ impl backend::Backend for Fault {
         Ok(())
     }
 
-    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
+    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Findings>> {
         match self {
             Self::Error => bail!("the GPU fell off the bus"),
             // Unlike `panic!`, this prints nothing.
@@ -108,7 +109,7 @@ impl backend::Backend for Fault {
             Self::NoAnswer => Ok(Vec::new()),
             _ => {
                 ensure!(batch == 1, "a batch that was never built");
-                Ok(vec![Answer::default(); requests.len()])
+                Ok(requests.iter().map(|request| Findings::new(Task::Detect, request, 0, 0)).collect())
             }
         }
     }
@@ -146,7 +147,7 @@ fn a_fault_reaches_every_frame_of_every_stream() {
     ] {
         let (detector, outcomes) = outcomes(fault);
         for failure in
-            outcomes.into_iter().map(|outcome| outcome.answer.unwrap_err()).chain([detector.is_ready().unwrap_err()])
+            outcomes.into_iter().map(|outcome| outcome.findings.unwrap_err()).chain([detector.is_ready().unwrap_err()])
         {
             assert_mentions(&failure.to_string(), &[cause]);
         }
@@ -155,7 +156,7 @@ fn a_fault_reaches_every_frame_of_every_stream() {
 
 fn a_larger_batch_that_fails_to_build_harms_nothing() {
     let (detector, outcomes) = outcomes(Fault::PrepareLarger);
-    assert!(outcomes.iter().all(|outcome| outcome.answer.is_ok()) && detector.is_ready().unwrap());
+    assert!(outcomes.iter().all(|outcome| outcome.findings.is_ok()) && detector.is_ready().unwrap());
 }
 
 fn a_stop_does_not_wait_for_a_build() {

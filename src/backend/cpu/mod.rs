@@ -4,14 +4,12 @@ pub mod letterbox;
 mod masks;
 pub mod select;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
 
 use super::mask_grid::MaskAxis;
-use super::{Answer, Backend, Filter, Planes, Request};
-use crate::letterbox::Letterbox;
+use super::{Backend, Findings, Planes, Request};
 use crate::model::Network;
 use crate::model::decode::Faults;
 use crate::model::head::{Head, Task};
@@ -48,7 +46,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
+    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Findings>> {
         let Network { size, head, .. } = &self.network;
         let shape = self.network.input_shape(batch);
         let mut input = vec![0.0; shape.iter().product()];
@@ -63,16 +61,17 @@ impl Backend for Cpu {
         let answer_slot = |(slot, request): (usize, &Request)| {
             let shares: Vec<&[f32]> =
                 outputs.iter().map(|(_, values)| &values[slot * (values.len() / batch)..]).collect();
-            answer(head, &request.names, &shares, &request.letterbox, &request.filter)
+            find(head, &shares, request)
         };
         Ok(requests.iter().enumerate().map(answer_slot).collect())
     }
 }
 
-/// One frame's detections from its share of the network's outputs.
-pub fn answer(head: &Head, names: &[Arc<str>], outputs: &[&[f32]], letterbox: &Letterbox, filter: &Filter) -> Answer {
-    let (kept, faults) = select::select(head, outputs, filter);
-    let mut answer = Answer { faults, ..Answer::default() };
+/// What one frame's share of the network's outputs holds.
+pub fn find(head: &Head, outputs: &[&[f32]], request: &Request) -> Findings {
+    let ((kept, faults), letterbox) = (select::select(head, outputs, &request.filter), &request.letterbox);
+    let mut findings = Findings::new(head.task, request, kept.len(), 0);
+    findings.faults = faults;
     for (kept, anchor) in kept {
         let extras: Vec<f32> = (0..head.task.extras()).map(|index| anchor.extra(index)).collect();
         let mut mask = None;
@@ -82,12 +81,12 @@ pub fn answer(head: &Head, names: &[Arc<str>], outputs: &[&[f32]], letterbox: &L
                 (MaskAxis::pair(prototypes, letterbox), letterbox.box_to_frame([left, top, right, bottom]));
             mask = masks::make(prototypes, outputs, &extras, &axes, bbox);
             if mask.is_none() {
-                answer.faults.0 |= Faults::NOT_FINITE;
+                findings.faults.0 |= Faults::NOT_FINITE;
                 continue;
             }
         }
         let keypoints = if matches!(head.task, Task::Pose { .. }) { &extras[..] } else { &[] };
-        answer.push(head.task, names, letterbox, &kept, keypoints, mask);
+        findings.push(kept, keypoints, mask.as_ref().map(|mask| &mask.spans[..]));
     }
-    answer
+    findings
 }

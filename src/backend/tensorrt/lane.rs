@@ -9,7 +9,7 @@ use super::engine::Context;
 use super::kernels::Device;
 use super::plan::Plan;
 use super::stages::{Packing, Stages};
-use crate::backend::{Answer, Request};
+use crate::backend::{Findings, Request};
 use crate::cache::Key;
 use crate::gpu::{DeviceBuffer, Graph, Stream, Wait};
 use crate::model::head::View;
@@ -194,7 +194,7 @@ impl Lane {
     }
 
     /// Calls `meanwhile` when the work has been queued.
-    pub fn run(&mut self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Answer>> {
+    pub fn run(&mut self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Findings>> {
         self.record();
         let recording = self.recordings.iter_mut().find(|each| each.runner.batch() == batch && requests.len() <= batch);
         let (Recording { graph, runner, .. }, workspace) =

@@ -28,7 +28,7 @@ use self::engine::{Context, Engine};
 use self::lane::{Lane, Runner, Workspace};
 use self::machine::Machine;
 use self::plan::Plan;
-use super::{Answer, Backend, Request};
+use super::{Backend, Findings, Request};
 use crate::cache::Key;
 use crate::model::{Network, Program, Signature};
 
@@ -172,11 +172,11 @@ impl Backend for TensorRt {
         Ok(())
     }
 
-    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Answer>> {
+    fn run(&self, batch: usize, requests: &[Request]) -> Result<Vec<Findings>> {
         self.run_and(batch, requests, &|| {})
     }
 
-    fn run_and(&self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Answer>> {
+    fn run_and(&self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Findings>> {
         // The first lanes ran last, so their memory is still in the caches. One may be busy adding a batch size.
         let free = self.lanes.iter().find_map(Mutex::try_lock);
         free.unwrap_or_else(|| self.lanes[0].lock()).run(batch, requests, meanwhile)

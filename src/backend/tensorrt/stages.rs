@@ -8,8 +8,8 @@ use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use super::arguments::{self, Batch, Component, FetchArguments, LetterboxArguments, Slot, Summary, Tensor, View};
 use super::kernels::{self, Device};
 use crate::backend::mask_grid::MaskAxis;
-use crate::backend::{Answer, Filter, Kept, Planes, Request};
-use crate::detection::{Mask, Span};
+use crate::backend::{Filter, Findings, Kept, Planes, Request};
+use crate::detection::Span;
 use crate::gpu::{DeviceBuffer, Gpu, Kernel, PinnedBuffer, Stream, Wait};
 use crate::model::decode::Faults;
 use crate::model::head::{self, Coding, Head, Selection, Task};
@@ -301,7 +301,7 @@ impl Stages {
     }
 
     /// The results of the run that has finished; or `None` if its masks needed more room, which the next run has.
-    pub fn answers(&mut self, stream: &Stream, requests: &[Request]) -> Result<Option<Vec<Answer>>> {
+    pub fn answers(&mut self, stream: &Stream, requests: &[Request]) -> Result<Option<Vec<Findings>>> {
         let spans_of = |row: &[f32]| {
             let [first, count] = [0, 1].map(|word| row[KEPT_WORDS + word].to_bits());
             (count != MASK_NOT_FINITE).then_some(first as usize..first as usize + count as usize)
@@ -322,26 +322,23 @@ impl Stages {
             }
         }
         let frames = self.rows(requests.len()).zip(requests).zip(self.summaries.iter());
-        let answers = frames.map(|((rows, request), summary)| {
-            let mut answer = Answer {
-                detections: Vec::with_capacity(rows.len()),
-                faults: Faults(summary.faults),
-                ..Answer::default()
-            };
+        let findings = frames.map(|((rows, request), summary)| {
+            let spans = rows.clone().filter(|_| has_masks).filter_map(spans_of).map(|spans| spans.len()).sum();
+            let mut findings = Findings::new(self.head.task, request, rows.len(), spans);
+            findings.faults = Faults(summary.faults);
             for row in rows {
-                let (kept, extras) = (&cast_slice::<f32, Kept>(&row[..KEPT_WORDS])[0], &row[KEPT_WORDS..]);
+                let (kept, extras) = (cast_slice::<f32, Kept>(&row[..KEPT_WORDS])[0], &row[KEPT_WORDS..]);
                 if !has_masks {
-                    answer.push(self.head.task, &request.names, &request.letterbox, kept, extras, None);
+                    findings.push(kept, extras, None);
                 } else if let Some(spans) = spans_of(row) {
-                    let mask = Mask { spans: self.spans.1[spans].to_vec() };
-                    answer.push(self.head.task, &request.names, &request.letterbox, kept, &[], Some(mask));
+                    findings.push(kept, &[], Some(&self.spans.1[spans]));
                 } else {
-                    answer.faults.0 |= Faults::NOT_FINITE;
+                    findings.faults.0 |= Faults::NOT_FINITE;
                 }
             }
-            answer
+            findings
         });
-        Ok(Some(answers.collect()))
+        Ok(Some(findings.collect()))
     }
 }
 

@@ -10,7 +10,7 @@ use once_cell::sync::OnceCell;
 
 use super::plausibility::Plausibility;
 use super::settings::{self, Metas, Settings};
-use crate::backend::Answer;
+use crate::backend::{Answer, Findings};
 use crate::detection::{Detection, FrameResult};
 use crate::frame::Rect;
 use crate::model::Model;
@@ -143,7 +143,10 @@ impl Finisher {
         let (size, batch) =
             ([format.info.width(), format.info.height()], outcome.as_ref().map(|outcome| outcome.batch));
         let answered = outcome.as_ref().map_or(frame.arrived, |outcome| outcome.finished);
-        let answer = outcome.map(|outcome| outcome.answer).transpose().map_err(|failure| anyhow!("{failure:#}"))?;
+        let answer = outcome
+            .map(|outcome| outcome.findings.map(Findings::answer))
+            .transpose()
+            .map_err(|failure| anyhow!("{failure:#}"))?;
         answer.iter().try_for_each(|answer| self.plausibility.check(element, answer))?;
         let Answer { mut detections, classes, .. } = answer.unwrap_or_default();
 

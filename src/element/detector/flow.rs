@@ -40,6 +40,7 @@ struct State {
 }
 
 /// What an output's thread does next.
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Work {
     Push(Parcel),
     /// Complete this frame, and give the result to `deliver`.

@@ -18,6 +18,7 @@ use crate::element::picture::Picture;
 use crate::element::{cuda, post_error};
 use crate::letterbox::Letterbox;
 use crate::model::head::Task;
+use crate::model::labels::Names;
 use crate::orientation::Orientation;
 use crate::publish::json::Times;
 use crate::scheduler::{Detector, Job, Receiver, Target};
@@ -46,6 +47,8 @@ impl From<anyhow::Error> for Refusal {
 
 pub struct Intake {
     setup: Setup,
+    /// A copy of the model's, so that streams do not contend for the count of references to a common name.
+    names: Names,
     flow: Arc<Flow>,
     /// The GPU that the settings fix, and whether there is a tracker, as they were at the start.
     device: Option<u32>,
@@ -66,6 +69,7 @@ pub struct Intake {
 impl Intake {
     pub fn new(setup: Setup, settings: &Settings, flow: Arc<Flow>) -> Self {
         Self {
+            names: setup.model.names.iter().map(|name| Arc::from(&**name)).collect(),
             setup,
             flow,
             device: settings.device(),
@@ -257,7 +261,7 @@ impl Intake {
         let (model, layout) = (&self.setup.model, picture.layout.cropped(picture.region));
         let place = if model.task == Task::Classify { Letterbox::fill } else { Letterbox::fit };
         let letterbox = place([layout.width, layout.height], orientation, self.input_size());
-        let (names, normalisation) = (model.names.clone(), self.setup.normalisation);
+        let (names, normalisation) = (self.names.clone(), self.setup.normalisation);
         Ok(Request { pixels, layout, letterbox, normalisation, filter: self.filter(settings)?, names })
     }
 

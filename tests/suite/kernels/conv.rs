@@ -9,7 +9,7 @@ use gstyolov8trt::Orientation;
 use gstyolov8trt::backend::cpu::Cpu;
 use gstyolov8trt::backend::tensorrt::plan::Plan;
 use gstyolov8trt::backend::tensorrt::{Precision, TensorRt};
-use gstyolov8trt::backend::{Backend, Request};
+use gstyolov8trt::backend::{Backend, Findings, Request};
 use gstyolov8trt::letterbox::Letterbox;
 use gstyolov8trt::model::builtin::Builder;
 use gstyolov8trt::model::onnx::{File, Tensor};
@@ -95,12 +95,13 @@ pub fn equals_the_cpu() {
                 .run(1, &[Request { pixels: Box::new(frame.planes.clone()), filter, names, ..*request }])
                 .unwrap()
                 .remove(0)
+                .answer()
                 .detections;
             request.filter.conf_threshold = all[((all.len() - 1) as f32 * share) as usize].score - 0.005;
             expected.push(all);
         }
         let answers = [gpu.run(4, &requests).unwrap(), gpu.run(1, &requests[..1]).unwrap()].concat();
-        for (answer, all) in answers.iter().zip(expected.iter().cycle()) {
+        for (answer, all) in answers.into_iter().map(Findings::answer).zip(expected.iter().cycle()) {
             assert!(answer.detections.len() as f32 >= all.len() as f32 * share * 0.95);
             for found in &answer.detections {
                 let is_twin = |twin: &&gstyolov8trt::Detection| {

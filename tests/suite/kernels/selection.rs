@@ -4,7 +4,7 @@ use fastrand::Rng;
 use gst_video::VideoFormat;
 use gstyolov8trt::backend::tensorrt::arguments::Tensor;
 use gstyolov8trt::backend::tensorrt::stages::Stages;
-use gstyolov8trt::backend::{Answer, Filter, Request, cpu};
+use gstyolov8trt::backend::{Answer, Filter, Findings, Request, cpu};
 use gstyolov8trt::gpu::{DeviceBuffer, Stream, Wait};
 use gstyolov8trt::letterbox::Letterbox;
 use gstyolov8trt::model::head::{Coding, Head, Level, Prototypes, Selection, Task, View};
@@ -138,7 +138,7 @@ fn answers_on_gpu(head: &Head, frames: &[Vec<Vec<f32>>], requests: &[Request], h
         };
         stream.wait(Wait::Spin).unwrap();
         if let Some(answers) = stages.answers(&stream, requests).unwrap() {
-            return answers;
+            return answers.into_iter().map(Findings::answer).collect();
         }
     }
 }
@@ -156,7 +156,7 @@ fn compare(random: &mut Rng, head: &Head, densities: &[f32], filter: impl Fn(&mu
     let found = answers_on_gpu(head, &frames, &requests, random.bool());
     for ((frame, request), found) in frames.iter().zip(&requests).zip(found) {
         let outputs: Vec<&[f32]> = frame.iter().map(Vec::as_slice).collect();
-        let expected = cpu::answer(head, &request.names, &outputs, &request.letterbox, &request.filter);
+        let expected = cpu::find(head, &outputs, request).answer();
         let case = format!("{:?} {:?} {:?} {:?}", head.task, head.coding, head.selection, request.filter);
         assert_eq!((&found.classes, found.detections.len()), (&expected.classes, expected.detections.len()), "{case}");
         // The GPU decodes a whole chunk of boxes, so it may meet a bad one past the last that the CPU needed.
