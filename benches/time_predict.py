@@ -1,6 +1,6 @@
 """Times Ultralytics' `predict` on the GPU, on the frames that the speed benchmark uses. See docs/performance.md.
 
-Usage: python3 predict.py MODEL.pt CLIP.mp4
+Usage: python3 time_predict.py MODEL.pt CLIP.mp4
 """
 
 import sys
