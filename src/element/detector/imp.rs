@@ -393,8 +393,9 @@ impl ElementImpl for Yolov8Trt {
         outputs.pads.retain(|output| output.pad != *pad);
         outputs.run.iter().for_each(|run| run.flow.close(pad));
         drop(outputs);
-        // These fail only for a pad that has been released already.
-        let _ = pad.set_active(false);
+        // This fails only for a pad that has been released already.
         let _ = self.obj().remove_pad(pad);
+        // Now unlinked, it flushes only itself. Deactivating it would wait for a push that downstream blocks.
+        pad.push_event(gst::event::FlushStart::new());
     }
 }

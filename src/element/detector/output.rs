@@ -45,8 +45,10 @@ pub fn start(element: &gst::Element, run: &Arc<Run>, pad: &gst::Pad, kind: Kind)
 
 impl Output {
     fn serve(&mut self) {
-        let flow = self.run.flow.clone();
+        let (flow, pad) = (self.run.flow.clone(), self.pad.clone());
         while let Some(work) = flow.next(&self.pad) {
+            // Deactivating a pad clears its events, and without this lock could do so between them and a frame.
+            let _streaming = matches!(work, Work::Push(_)).then(|| pad.stream_lock());
             match work {
                 Work::Finish(frame) => {
                     let is_live = flow.is_live();

@@ -1,10 +1,14 @@
 //! What each pad carries, and the queries that they answer.
 
+use std::sync::mpsc;
+use std::thread::sleep;
+use std::time::Duration;
+
 use gst::prelude::*;
 use serde_json::json;
 
 use crate::support::models::colours;
-use crate::support::monitor::Tap;
+use crate::support::monitor::{Monitor, Tap};
 use crate::support::rig::{Rig, to_json};
 use crate::support::scene::{self, FRAME_TIME, THREE, assert_numbered, numbered};
 use crate::support::{Backend, Suite, assert_mentions, tests};
@@ -15,6 +19,8 @@ pub fn add(suite: &mut Suite) {
         no_output_is_an_error, a_pad_requested_late_gets_its_events_first, the_latency_query_adds_ours,
         the_allocation_query_declares_held_buffers, events_keep_their_place, a_stream_with_no_frames_ends,
         a_refusal_downstream_is_an_error, one_output_may_end_before_another,
+        a_release_sends_no_frame_without_its_events, a_stop_sends_no_frame_without_its_events,
+        a_release_frees_a_thread_that_a_probe_blocks,
     );
     tests!(suite.once(): each_request_pad_exists_once);
 }
@@ -98,6 +104,51 @@ fn a_pad_requested_late_gets_its_events_first(backend: Backend) {
     assert_eq!(taps.map(Tap::release), [9, 9]);
 }
 
+/// A pad that is linked late sends its events from inside the next frame's push.
+fn shut_a_pad_amid_its_events(backend: Backend, shut: fn(&gst::Element, &gst::Pad)) {
+    let rig = Rig::playing(&format!("{} fakesink name=late async=false", to_json(&colours(backend))));
+    let (pad, input) = (rig.detector().request_pad_simple("overlay").unwrap(), rig.pad("late", "sink"));
+    rig.ask(&numbered(0));
+    rig.wait_until(|| pad.sticky_event::<gst::event::Segment>(0).is_some());
+    let (monitor, (sender, reached)) = (Monitor::on(&input, false), mpsc::channel());
+    // The two sleeps let that push go on just after a deactivation has cleared the pad's events.
+    input.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, _| {
+        sender.send(()).unwrap();
+        sleep(Duration::from_millis(50));
+        gst::PadProbeReturn::Remove
+    });
+    pad.link(&input).unwrap();
+    rig.push(&numbered(1));
+    reached.recv().unwrap();
+    pad.connect_notify(Some("caps"), |_, _| sleep(Duration::from_millis(150)));
+    shut(&rig.detector(), &pad);
+    assert!(monitor.frames() <= 1);
+}
+
+fn a_release_sends_no_frame_without_its_events(backend: Backend) {
+    shut_a_pad_amid_its_events(backend, |detector, pad| detector.release_request_pad(pad));
+}
+
+fn a_stop_sends_no_frame_without_its_events(backend: Backend) {
+    shut_a_pad_amid_its_events(backend, |detector, _| {
+        detector.set_state(gst::State::Ready).unwrap();
+    });
+}
+
+fn a_release_frees_a_thread_that_a_probe_blocks(backend: Backend) {
+    let rig = Rig::playing(&format!("{} y.overlay ! fakesink async=false", to_json(&colours(backend))));
+    let (pad, (sender, reached)) = (rig.pad("y", "overlay"), mpsc::channel());
+    pad.add_probe(gst::PadProbeType::BLOCK | gst::PadProbeType::BUFFER, move |_, _| {
+        sender.send(()).unwrap();
+        gst::PadProbeReturn::Ok
+    });
+    rig.feed((0..10).map(numbered));
+    reached.recv().unwrap();
+    rig.detector().release_request_pad(&pad);
+    assert_numbered(&rig.lines(), 10);
+    rig.wait_until(|| pad.ref_count() == 1);
+}
+
 fn each_request_pad_exists_once() {
     let element = gst::ElementFactory::make("yolov8trt").build().unwrap();
     for name in ["overlay", "json", "overlay"] {
@@ -145,7 +196,7 @@ fn events_keep_their_place(backend: Backend) {
         pad.push_event(gst::event::CustomDownstream::new(gst::Structure::new_empty("mark")));
         gst::PadProbeReturn::Ok
     });
-    let (sender, order) = std::sync::mpsc::channel();
+    let (sender, order) = mpsc::channel();
     rig.pad("out", "sink").add_probe(gst::PadProbeType::DATA_DOWNSTREAM, move |_, info| {
         if info.event().is_none_or(|event| event.has_name("mark")) {
             sender.send(if info.buffer().is_some() { 'f' } else { 'e' }).unwrap();
