@@ -15,6 +15,7 @@ use gstyolov8trt::{FrameResult, Orientation, RotatedBox};
 use serde_json::Value;
 
 use crate::support::rig::{detect, quoted};
+use crate::support::rle::unpack_mask;
 use crate::support::{Backend, Need, Suite, data, device};
 
 pub const FASTEST_ANCHORS: &str = "12,18,37,49,52,132;115,73,119,199,242,238";
@@ -232,21 +233,4 @@ fn rotated_iou(a: &[f32], b: &[f32]) -> f32 {
         (left + (right - left) * (at % 400) as f32 / 400.0, top + (bottom - top) * (at / 400) as f32 / 400.0)
     });
     share_in_common(grid.map(|(x, y)| (holds(a, x, y), holds(b, x, y))))
-}
-
-/// A mask's pixels, column by column, from COCO's compressed text.
-pub fn unpack_mask(mask: &Value) -> Vec<bool> {
-    let (mut runs, mut run, mut shift) = (Vec::<i64>::new(), 0, 0);
-    for bits in mask["counts"].as_str().unwrap().bytes().map(|byte| i64::from(byte - b'0')) {
-        (run, shift) = (run | (bits & 31) << shift, shift + 5);
-        if bits & 32 == 0 {
-            run -= (bits & 16) << (shift - 4);
-            runs.push(run + if runs.len() > 2 { runs[runs.len() - 2] } else { 0 });
-            (run, shift) = (0, 0);
-        }
-    }
-    let pixels: Vec<bool> =
-        runs.iter().enumerate().flat_map(|(at, &run)| std::iter::repeat_n(at % 2 == 1, run as usize)).collect();
-    assert_eq!(pixels.len() as f32, numbers(&mask["size"]).iter().product::<f32>());
-    pixels
 }

@@ -3,6 +3,7 @@
 use gstyolov8trt::publish::{json, meta};
 use gstyolov8trt::{Classification, Detection, FrameResult, Keypoint, Mask, Orientation, RotatedBox, Span};
 
+use crate::support::rle::unpack_mask;
 use crate::support::{Suite, assert_mentions, tests};
 
 pub fn add(suite: &mut Suite) {
@@ -95,17 +96,6 @@ fn a_mask_outside_its_frame_is_refused() {
     }
 }
 
-/// The pixels, column by column, of COCO's compressed text.
-fn decode(text: &str) -> Vec<bool> {
-    let mut runs = Vec::<i64>::new();
-    for digits in text.as_bytes().split_inclusive(|digit| (digit - b'0') & 32 == 0) {
-        let sign = if (digits[digits.len() - 1] - b'0') & 16 == 0 { 0 } else { -1 };
-        let number = digits.iter().rev().fold(sign, |number, digit| number << 5 | i64::from((digit - b'0') & 31));
-        runs.push(number + if runs.len() > 2 { runs[runs.len() - 2] } else { 0 });
-    }
-    runs.iter().enumerate().flat_map(|(at, &run)| std::iter::repeat_n(at % 2 == 1, run as usize)).collect()
-}
-
 fn run_lengths_round_trip() {
     for seed in 0..500 {
         let random = &mut fastrand::Rng::with_seed(seed);
@@ -116,6 +106,6 @@ fn run_lengths_round_trip() {
         let written = &line["detections"][0]["mask"];
         let columns: Vec<bool> = (0..size[0].into()).flat_map(|x: usize| rows.iter().map(move |row| row[x])).collect();
         assert_eq!(written["size"], serde_json::json!([size[1], size[0]]));
-        assert_eq!(decode(written["counts"].as_str().unwrap()), columns, "seed {seed}");
+        assert_eq!(unpack_mask(written), columns, "seed {seed}");
     }
 }

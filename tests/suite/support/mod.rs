@@ -6,6 +6,7 @@ pub mod models;
 pub mod monitor;
 pub mod process;
 pub mod rig;
+pub mod rle;
 pub mod scene;
 
 use std::sync::Arc;
