@@ -6,7 +6,7 @@ use gstyolov8trt::draw::{Painter, Style};
 use gstyolov8trt::element::picture::Picture;
 use gstyolov8trt::frame::FrameLayout;
 use gstyolov8trt::model::interpreter::Interpreter;
-use gstyolov8trt::publish::meta;
+use gstyolov8trt::publish::{analytics, json, meta};
 use gstyolov8trt::track::Tracker;
 use gstyolov8trt::{Detection, FrameResult};
 
@@ -37,7 +37,7 @@ pub fn all(inputs: &Inputs) -> Result<()> {
     let paint = || painter.paint(&[&result], Style::default(), &layout, planes.each_mut().map(Vec::as_mut_slice));
     row("Drawing 20 labelled boxes at 1080p on the CPU", format!("{:.0} µs", median_seconds(200, paint)? * 1e6), "");
     [20, 300].into_iter().try_for_each(track)?;
-    masks(inputs)?;
+    ["yolov8n", "yolov8n-seg"].into_iter().try_for_each(|model| crowded(inputs, model))?;
     backend(inputs)
 }
 
@@ -68,11 +68,26 @@ fn track(objects: usize) -> Result<()> {
     Ok(())
 }
 
-fn masks(inputs: &Inputs) -> Result<()> {
-    let detector = "decodebin ! yolov8trt conf-threshold=0.001";
-    let frames = Frames::read_through(&inputs.clip, detector, &inputs.model("yolov8n-seg"), 1, 1)?;
+/// What a stream's own thread does with as many results as a frame can have.
+fn crowded(inputs: &Inputs, model: &str) -> Result<()> {
+    let frames =
+        Frames::read_through(&inputs.clip, "decodebin ! yolov8trt conf-threshold=0.001", &inputs.model(model), 1, 1)?;
     let result = gstyolov8trt::results(&frames.buffers[0])?.pop().context("no result")?;
-    let size = format!("{:.2} MB in the meta", meta::to_bytes(&result)?.len() as f64 / 1e6);
-    row(&format!("{} masks of a 1080p frame", result.detections.len()), size, "");
+    let time = |case: &str, work: &mut dyn FnMut(&mut gst::BufferRef) -> Result<()>, size: &str| {
+        let seconds = median_seconds(300, || work(gst::Buffer::new().make_mut()))?;
+        row(
+            &format!("{} results of {model} {case}", result.detections.len()),
+            format!("{:.0} µs", seconds * 1e6),
+            size,
+        );
+        anyhow::Ok(())
+    };
+    let size = format!("{:.2} MB", meta::to_bytes(&result)?.len() as f64 / 1e6);
+    time("in `Yolov8TrtMeta`", &mut |buffer| meta::attach(buffer, &result, 1.0), &size)?;
+    time("as JSON", &mut |_| Ok(json::line(&result, json::Times::default()).map(drop)?), "")?;
+    if analytics::is_available() {
+        let mut writer = analytics::Writer::default();
+        time("in the analytics meta", &mut |buffer| writer.attach(buffer, &result, None), "")?;
+    }
     Ok(())
 }
