@@ -42,7 +42,7 @@ pub fn select<'a>(head: &'a Head, outputs: &'a [&'a [f32]], filter: &Filter) -> 
             continue;
         }
         let compared = if rotated { gaussian(candidate.shape) } else { candidate.shape };
-        let overlap = if rotated { probabilistic_iou } else { iou };
+        let overlap = |a, b| if rotated { probabilistic_iou(a, b) } else { iou(a, b) };
         let suppressed = suppressors.iter().any(|&(class, shape)| {
             (filter.agnostic || class == candidate.class) && overlap(shape, compared) > filter.iou_threshold
         });
