@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use gstyolov8trt::model::{Model, Network, Options, Signature, rewrite};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+// libFuzzer's hook aborts even on a panic that is caught, as rten's are. One that is not caught aborts without it.
+libfuzzer_sys::fuzz_target!(init: drop(std::panic::take_hook()), |bytes: &[u8]| {
     let inspect = |_: &[u8], _| Ok(Signature { input: vec![1, 3, 64, 64], outputs: vec![vec![1, 7, 84]] });
     let Ok(model) = Model::from_bytes(bytes.to_vec().into(), &Options::default(), &inspect) else { return };
     let size = model.full_input(Some(96)).unwrap_or(model.size);
