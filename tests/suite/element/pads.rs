@@ -119,7 +119,7 @@ fn shut_a_pad_amid_its_events(backend: Backend, shut: fn(&gst::Element, &gst::Pa
     });
     pad.link(&input).unwrap();
     rig.push(&numbered(1));
-    reached.recv().unwrap();
+    rig.wait_until(|| reached.try_recv().is_ok());
     pad.connect_notify(Some("caps"), |_, _| sleep(Duration::from_millis(150)));
     shut(&rig.detector(), &pad);
     assert!(monitor.frames() <= 1);
@@ -143,7 +143,7 @@ fn a_release_frees_a_thread_that_a_probe_blocks(backend: Backend) {
         gst::PadProbeReturn::Ok
     });
     rig.feed((0..10).map(numbered));
-    reached.recv().unwrap();
+    rig.wait_until(|| reached.try_recv().is_ok());
     rig.detector().release_request_pad(&pad);
     assert_numbered(&rig.lines(), 10);
     rig.wait_until(|| pad.ref_count() == 1);
