@@ -11,6 +11,7 @@ use crate::{Inputs, bare, row};
 
 /// Frames that give yolov8n another input shape than 1080p does.
 pub const OTHER_SHAPES: [[u32; 2]; 2] = [[320, 240], [1080, 1920]];
+const CROWDED: &str = "conf-threshold=0.001";
 /// Enough for a detector that is running already.
 const BRIEF: Duration = Duration::from_millis(200);
 
@@ -45,7 +46,7 @@ fn hold(model: &Path, frames: &Frames) -> Result<Pipeline> {
 pub fn segments(inputs: &Inputs) -> Result<()> {
     let (model, usual) = (inputs.model("yolov8n-seg"), Frames::decoded(&inputs.clip, CUDA_NV12)?);
     let (floor, _holder) = (Floor::of_engine(&model, bare::FULL_HD)?, hold(&model, &usual)?);
-    for (properties, pad) in [("", "json"), ("", "overlay"), ("conf-threshold=0.001", "src")] {
+    for (properties, pad) in [("", "json"), ("", "overlay"), (CROWDED, "src"), (CROWDED, "json")] {
         let rate = saturated(&model, &[&usual], 32, properties, pad)?.rate(BRIEF)?;
         floor.report(&format!("yolov8n-seg {properties} to the `{pad}` pad"), rate);
     }
@@ -56,7 +57,7 @@ pub fn settings(inputs: &Inputs) -> Result<()> {
     let (model, usual) = (&inputs.model("yolov8n"), &Frames::decoded(&inputs.clip, CUDA_NV12)?);
     let (floor, _holder) = (Floor::of_engine(model, bare::FULL_HD)?, hold(model, usual)?);
     for (properties, pad) in [
-        ("conf-threshold=0.001", "src"),
+        (CROWDED, "src"),
         ("conf-threshold=0.001 tracker=bytetrack", "json"),
         ("conf-threshold=0.999", "src"),
         ("tracker=bytetrack", "src"),

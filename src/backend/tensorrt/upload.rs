@@ -18,6 +18,8 @@ pub struct Uploader {
     stream: Stream,
     staging: PinnedBuffer,
     pool: Pool,
+    /// Those in the pool and those in use.
+    buffers: usize,
 }
 
 /// A frame on the GPU, whose memory goes back to its stream's pool.
@@ -29,11 +31,22 @@ pub struct Uploaded {
 
 impl Uploader {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        Ok(Self { stream: Stream::new(gpu)?, staging: PinnedBuffer::new(gpu, 0)?, pool: Pool::default() })
+        Ok(Self { stream: Stream::new(gpu)?, staging: PinnedBuffer::new(gpu, 0)?, pool: Pool::default(), buffers: 0 })
     }
 
     pub fn gpu(&self) -> &Arc<Gpu> {
         self.stream.gpu()
+    }
+
+    /// Frees idle buffers beyond `most` in all. The first stream of many has more frames in flight than it will later.
+    pub fn trim(&mut self, most: usize) {
+        while self.buffers > most && self.take_idle().is_some() {
+            self.buffers -= 1;
+        }
+    }
+
+    fn take_idle(&self) -> Option<DeviceBuffer> {
+        self.pool.lock().pop()
     }
 
     /// A copy with the same layout. It is complete when this returns.
@@ -44,7 +57,9 @@ impl Uploader {
         if self.staging.len() < size {
             self.staging = PinnedBuffer::new(self.gpu(), size)?;
         }
-        let pooled = self.pool.lock().pop().filter(|buffer| buffer.size() >= size);
+        let idle = self.take_idle();
+        self.buffers += usize::from(idle.is_none());
+        let pooled = idle.filter(|buffer| buffer.size() >= size);
         let buffer = pooled.map_or_else(|| DeviceBuffer::new(self.gpu(), self.staging.len()), Ok)?;
         let mut pieces = planes
             .iter()

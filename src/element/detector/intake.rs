@@ -159,6 +159,7 @@ impl Intake {
         let infers = is_due && !(may_skip && is_behind);
         self.since_inferred = if infers { Some(0) } else { self.since_inferred.map(|frames| frames.saturating_add(1)) };
 
+        self.uploader.iter_mut().for_each(|uploader| uploader.trim(depth));
         let request = infers.then(|| self.request(&buffer, &picture, space, orientation, &settings)).transpose()?;
         let times = Times {
             pts: buffer.pts(),
