@@ -10,8 +10,9 @@ use gst::ffi::GstBuffer;
 use gst_video::video_meta::VideoMetaTransformScale;
 use once_cell::sync::Lazy;
 
+use super::mask_picture;
 use super::sibling::{self, function};
-use crate::detection::{Detection, FrameResult, Mask};
+use crate::detection::{Detection, FrameResult};
 
 const RELATES_TO: u32 = 1 << 3;
 const INSTANCE_SEGMENTATION: u32 = 1;
@@ -145,7 +146,7 @@ impl Writer {
             if let Some((add_mask, mask)) = api.add_mask.zip(detection.mask.as_ref())
                 && let Some(area) = mask.bounds()
             {
-                let picture = mask_picture(mask, area, cell)?.into_glib_ptr();
+                let picture = mask_picture::make(mask, area, cell)?.into_glib_ptr();
                 // SAFETY: the meta is alive and takes over the picture; the one region's id is copied.
                 relate(add(&|entry| unsafe {
                     add_mask(
@@ -205,30 +206,4 @@ unsafe fn add_box(
     let [x, y, width, height] = super::pixel_box(detection, [result.width, result.height]).map(|value| value as i32);
     // SAFETY: the caller's promise.
     unsafe { (api.add_box)(meta, kind, x, y, width, height, detection.score, entry) }
-}
-
-/// A GRAY8 picture that stretches over `area`, with 1 for the object, in cells of about `cell` pixels.
-fn mask_picture(mask: &Mask, area: crate::frame::Rect, cell: u32) -> Result<gst::Buffer> {
-    let (width, height) = (area.width.div_ceil(cell), area.height.div_ceil(cell));
-    let stride = width.next_multiple_of(4) as usize;
-    let (mut levels, scale) = (vec![0u8; stride * height as usize], width as f32 / area.width as f32);
-    let column = |x: u16| ((u32::from(x) - area.x) as f32 * scale + 0.5) as usize;
-    let mut spans = mask.spans.iter().peekable();
-    for (row, levels) in (0..).zip(levels.chunks_mut(stride)) {
-        let y = (area.y + (2 * row + 1) * area.height / (2 * height)) as u16;
-        while let Some(span) = spans.next_if(|span| span.y <= y) {
-            if span.y == y {
-                levels[column(span.left)..column(span.right)].fill(1);
-            }
-        }
-    }
-    let mut picture = gst::Buffer::from_mut_slice(levels);
-    gst_video::VideoMeta::add(
-        picture.make_mut(),
-        gst_video::VideoFrameFlags::empty(),
-        gst_video::VideoFormat::Gray8,
-        width,
-        height,
-    )?;
-    Ok(picture)
 }

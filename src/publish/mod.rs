@@ -2,6 +2,7 @@
 
 pub mod analytics;
 pub mod json;
+mod mask_picture;
 pub mod meta;
 mod rle;
 pub mod roi;
