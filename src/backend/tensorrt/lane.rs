@@ -17,8 +17,8 @@ use crate::model::head::View;
 /// Batches up to this size finish so soon that waking a sleeping thread would show in the latency.
 const SPINS_UP_TO: usize = 4;
 
-/// The program that we run in can spoil a recording, by synchronising the whole context at that moment.
-const RECORDING_ATTEMPTS: u32 = 3;
+/// Failures to record a graph that are more than bad luck: they span about a thousand runs.
+const LASTING_FAILURES: u32 = 10;
 
 /// Memory for batches up to one size. A lane's smaller batches use it too.
 pub struct Workspace {
@@ -138,8 +138,10 @@ impl Workspace {
 /// One batch size.
 struct Recording {
     graph: Option<Graph>,
-    /// An engine whose shapes depend on its data, as with NMS inside, can never be recorded.
-    attempts_left: u32,
+    /// Whoever synchronises the whole context spoils a recording, as a decoder may when it starts or stops. An engine
+    /// whose shapes depend on its data, as with NMS inside, can never be recorded. So each failure doubles the wait.
+    failures: u32,
+    runs_to_wait: u64,
     runner: Runner,
 }
 
@@ -174,20 +176,30 @@ impl Lane {
         if larger.is_some() {
             self.recordings.iter_mut().for_each(|recording| recording.graph = None);
         }
-        self.recordings.push(Recording { graph: None, attempts_left: RECORDING_ATTEMPTS, runner });
+        self.recordings.push(Recording { graph: None, failures: 0, runs_to_wait: 0, runner });
         Ok(larger.and_then(|larger| self.workspace.replace(larger)))
     }
 
     /// Records the graphs that are missing, unless an engine is being set up. Until then, they run launch by launch.
     pub fn record(&mut self) {
         let Some(workspace) = &self.workspace else { return };
-        for recording in self.recordings.iter_mut().filter(|each| each.graph.is_none() && each.attempts_left > 0) {
+        for recording in self.recordings.iter_mut().filter(|each| each.graph.is_none()) {
+            if recording.runs_to_wait > 0 {
+                recording.runs_to_wait -= 1;
+                continue;
+            }
             let Some(_alone) = super::SETTING_UP.try_write() else { return };
             match self.stream.record(|| workspace.queue(&self.stream, &self.plan, &mut recording.runner)) {
-                Ok(graph) => recording.graph = Some(graph),
+                Ok(graph) => {
+                    log::info!("recorded a CUDA graph for batches of {}", recording.runner.batch());
+                    (recording.graph, recording.failures) = (Some(graph), 0);
+                }
                 Err(error) => {
-                    log::warn!("running with no CUDA graph, which is slower: {error:#}");
-                    recording.attempts_left -= 1;
+                    recording.runs_to_wait = 2u64.saturating_pow(recording.failures);
+                    recording.failures += 1;
+                    let level =
+                        if recording.failures == LASTING_FAILURES { log::Level::Warn } else { log::Level::Info };
+                    log::log!(level, "running with no CUDA graph for now, which is slower: {error:#}");
                 }
             }
         }

@@ -14,6 +14,8 @@ use crate::support::{Need, Suite, assert_mentions, data, device, process, tests}
 pub fn add(suite: &mut Suite) {
     tests!(suite.once(Need::Gpu): a_device_that_does_not_exist_is_an_error, a_gpu_fault_reaches_every_pipeline);
     tests!(suite.once(Need::Gpu, Need::Data, Need::Elements(&["nvh264dec"])): capturing_a_graph_disturbs_no_decoder);
+    tests!(suite.once(Need::Gpu, Need::Data):
+        the_default_stream_spoils_no_recording, a_spoiled_recording_changes_no_result_and_is_made_again);
     tests!(suite.once(Need::Gpu, Need::Elements(&["cudaupload", "cudadownload", "cudaconvertscale", "videoconvert"])):
         formats_find_the_same_in_cuda_memory, frames_may_come_from_another_pipelines_context,
         three_threads_keep_their_own_context, results_survive_scaling_and_download,
@@ -22,6 +24,8 @@ pub fn add(suite: &mut Suite) {
     );
 }
 
+const RECORDED: &str = "recorded a CUDA graph";
+const NOT_RECORDED: &str = "no CUDA graph";
 const UPLOAD: &str = "cudaupload ! video/x-raw(memory:CUDAMemory)";
 
 fn nv12(sample: &gst::Sample) -> gst::Sample {
@@ -162,10 +166,6 @@ fn capturing_a_graph_disturbs_no_neighbour() {
 }
 
 fn capturing_a_graph_disturbs_no_decoder() {
-    if process::role().is_none() {
-        let log = process::passed(process::child("logged").env("GST_DEBUG", "yolov8trt:2").output());
-        return assert!(!log.contains("no CUDA graph"), "{log}");
-    }
     let clip = quoted(data::file("video/adl-rundle-6-1080p.mp4"));
     // Each run makes a decoder in the detectors' context, allocates its frames, and frees them.
     let decode = || {
@@ -175,12 +175,60 @@ fn capturing_a_graph_disturbs_no_decoder() {
         rig.head_for(gst::State::Playing);
         (0..10).map(|_| blake3::hash(&scene::pixels(&rig.pull("out").unwrap()))).collect::<Vec<_>>()
     };
-    let undisturbed = decode();
-    // A real network is recorded on several streams.
-    let model = format!("model={}", quoted(data::model("yolov8n")));
-    while_graphs_are_captured(&model, 10..15, || assert_eq!(decode(), undisturbed));
+    process::alone(|| {
+        let undisturbed = decode();
+        let recorded = Stream::new(&device().gpu).unwrap().record(|| {
+            assert_eq!(decode(), undisturbed);
+            Ok(())
+        });
+        eprintln!("a recording that lasts for a decoder's whole life ends with {:?}", recorded.map(drop));
+        while_graphs_are_captured(&real_model(), 10..15, || assert_eq!(decode(), undisturbed));
+    });
+}
+
+/// A real network is recorded on several streams.
+fn real_model() -> String {
+    format!("model={}", quoted(data::model("yolov8n")))
+}
+
+/// Runs `test` in a process of its own, and gives its log to `check`.
+fn logged(test: impl FnOnce(), check: impl FnOnce(&str)) {
+    match process::role() {
+        Some(_) => test(),
+        None => check(&process::passed(process::child("logged").env("GST_DEBUG", "yolov8trt:4").output())),
+    }
+}
+
+fn the_default_stream_spoils_no_recording() {
     // SAFETY: the primary context is never released.
-    while_graphs_are_captured(&model, 15..20, || unsafe { wait_for_default_stream(device().gpu.raw()) }.unwrap());
+    let wait = || unsafe { wait_for_default_stream(device().gpu.raw()) }.unwrap();
+    logged(
+        || while_graphs_are_captured(&real_model(), 15..20, wait),
+        |log| assert!(log.contains(RECORDED) && !log.contains(NOT_RECORDED), "{log}"),
+    );
+}
+
+fn a_spoiled_recording_changes_no_result_and_is_made_again() {
+    let test = || {
+        let rig = Rig::playing(&format!("appsrc name=in ! yolov8trt {} ! appsink name=out", real_model()));
+        let picture = crate::reference::decode("bus.jpg");
+        let infer = || {
+            rig.push(&picture);
+            scene::result(&rig.pull("out").unwrap()).detections
+        };
+        let disturbed = std::thread::scope(|scope| {
+            let inferring = scope.spawn(|| (0..20).map(|_| infer()).collect::<Vec<_>>());
+            let _current = device().gpu.enter().unwrap();
+            while !inferring.is_finished() {
+                // SAFETY: a context is current. The call fails during a recording.
+                unsafe { cudarc::driver::sys::cuCtxSynchronize() };
+            }
+            inferring.join().unwrap()
+        });
+        let settled = (0..40).map(|_| infer()).last().unwrap();
+        assert!(settled.len() >= 4 && disturbed.iter().all(|found| *found == settled), "{disturbed:?}");
+    };
+    logged(test, |log| assert!(log.rfind(NOT_RECORDED).is_some_and(|last| log[last..].contains(RECORDED)), "{log}"));
 }
 
 /// Repeats `work` while a detector for each batch limit starts in the primary context.
