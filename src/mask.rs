@@ -29,8 +29,16 @@ impl Mask {
     /// The smallest rectangle around the pixels, if there are any.
     pub fn bounds(&self) -> Option<Rect> {
         let (top, bottom) = (self.spans.first()?.y, self.spans.last()?.y);
-        let (left, right) =
-            self.spans.iter().fold((u16::MAX, 0), |(left, right), span| (left.min(span.left), right.max(span.right)));
+        // Eight spans at a time, as plain numbers, so that the compiler uses vectors.
+        let (groups, rest) = self.spans.as_chunks::<8>();
+        let (mut least, mut most) = ([u16::MAX; 24], [0; 24]);
+        for numbers in bytemuck::cast_slice::<_, [u16; 24]>(groups) {
+            least = std::array::from_fn(|at| least[at].min(numbers[at]));
+            most = std::array::from_fn(|at| most[at].max(numbers[at]));
+        }
+        let [least, most]: [[Span; 8]; 2] = bytemuck::cast([least, most]);
+        let left = least.iter().chain(rest).map(|span| span.left).min()?;
+        let right = most.iter().chain(rest).map(|span| span.right).max()?;
         Some(Rect { x: left.into(), y: top.into(), width: (right - left).into(), height: u32::from(bottom - top) + 1 })
     }
 

@@ -10,7 +10,7 @@ use gst::ffi::GstBuffer;
 use gst_video::video_meta::VideoMetaTransformScale;
 use once_cell::sync::Lazy;
 
-use super::mask_picture;
+use super::mask_picture::Pictures;
 use super::sibling::{self, function};
 use crate::detection::{Detection, FrameResult};
 
@@ -97,6 +97,7 @@ pub struct Writer {
     quarks: HashMap<u32, GQuark>,
     /// For each track, when it was first seen and in which frame last.
     tracks: HashMap<u64, (u64, u64)>,
+    pictures: Pictures,
 }
 
 impl Writer {
@@ -146,7 +147,7 @@ impl Writer {
             if let Some((add_mask, mask)) = api.add_mask.zip(detection.mask.as_ref())
                 && let Some(area) = mask.bounds()
             {
-                let picture = mask_picture::make(mask, area, cell)?.into_glib_ptr();
+                let picture = self.pictures.make(mask, area, cell)?.into_glib_ptr();
                 // SAFETY: the meta is alive and takes over the picture; the one region's id is copied.
                 relate(add(&|entry| unsafe {
                     add_mask(
