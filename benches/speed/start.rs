@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Result, ensure};
 use gst::prelude::*;
 use gstyolov8trt::backend::Backend;
-use gstyolov8trt::backend::tensorrt::{Precision, TensorRt};
+use gstyolov8trt::backend::tensorrt::{BATCH_SIZES, Precision, TensorRt};
 
 use crate::bare::{self, BATCH, FULL_HD};
 use crate::corners::OTHER_SHAPES;
@@ -41,11 +41,10 @@ fn builds(inputs: &Inputs) -> Result<Vec<Build>> {
     let models = others.iter().chain(usual).map(|model| (model, FULL_HD));
     let mut builds = Vec::new();
     for (model, frame) in models.chain(OTHER_SHAPES.map(|frame| (nano, frame))) {
-        builds.extend([1, BATCH].map(|batch| ours(model, frame, batch)));
+        builds.extend(BATCH_SIZES.map(|batch| ours(model, frame, batch)));
         builds.push(plain(model, move |model| bare::ours(model, frame, false)));
     }
-    builds.extend([4, 16, 32].map(|batch| ours(nano, FULL_HD, batch)));
-    builds.extend([1, BATCH].map(|batch| ours(nano, [640; 2], batch)));
+    builds.extend(BATCH_SIZES.map(|batch| ours(nano, [640; 2], batch)));
     builds.extend(usual.iter().map(|model| plain(model, |model| bare::stock(model, BATCH))));
     builds.extend([plain(nano, |model| bare::stock(model, 1)), plain(nano, |model| bare::ours(model, FULL_HD, true))]);
     Ok(builds)

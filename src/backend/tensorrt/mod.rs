@@ -34,7 +34,7 @@ use crate::model::{Network, Program, Signature};
 
 /// While one lane's results are read and another is filled, the third keeps the GPU busy.
 const LANES: usize = 3;
-const BATCH_SIZES: [usize; 5] = [1, 4, 16, 32, 64];
+pub const BATCH_SIZES: [usize; 5] = [1, 4, 16, 32, 64];
 /// The most GPU memory that a lane takes for a batch size that nobody asked for.
 const LANE_BYTES: usize = 768 << 20;
 /// About what a lane needs for each input pixel of a model with `SMALL_MODEL_BYTES` of FP32 weights.
