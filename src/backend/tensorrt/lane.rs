@@ -191,7 +191,11 @@ impl Lane {
             let Some(_alone) = super::SETTING_UP.try_write() else { return };
             match self.stream.record(|| workspace.queue(&self.stream, &self.plan, &mut recording.runner)) {
                 Ok(graph) => {
-                    log::info!("recorded a CUDA graph for batches of {}", recording.runner.batch());
+                    let attempt = if recording.failures == 0 { "the first" } else { "a later" };
+                    log::info!(
+                        "recorded a CUDA graph for batches of {} at {attempt} attempt",
+                        recording.runner.batch()
+                    );
                     (recording.graph, recording.failures) = (Some(graph), 0);
                 }
                 Err(error) => {

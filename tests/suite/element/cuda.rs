@@ -24,8 +24,6 @@ pub fn add(suite: &mut Suite) {
     );
 }
 
-const RECORDED: &str = "recorded a CUDA graph";
-const NOT_RECORDED: &str = "no CUDA graph";
 const UPLOAD: &str = "cudaupload ! video/x-raw(memory:CUDAMemory)";
 
 fn nv12(sample: &gst::Sample) -> gst::Sample {
@@ -177,11 +175,13 @@ fn capturing_a_graph_disturbs_no_decoder() {
     };
     process::alone(|| {
         let undisturbed = decode();
-        let recorded = Stream::new(&device().gpu).unwrap().record(|| {
-            assert_eq!(decode(), undisturbed);
+        let mut during = Vec::new();
+        // The decoder spoils this recording, which lasts for its whole life.
+        _ = Stream::new(&device().gpu).unwrap().record(|| {
+            during = decode();
             Ok(())
         });
-        eprintln!("a recording that lasts for a decoder's whole life ends with {:?}", recorded.map(drop));
+        assert_eq!(during, undisturbed);
         while_graphs_are_captured(&real_model(), 10..15, || assert_eq!(decode(), undisturbed));
     });
 }
@@ -204,13 +204,15 @@ fn the_default_stream_spoils_no_recording() {
     let wait = || unsafe { wait_for_default_stream(device().gpu.raw()) }.unwrap();
     logged(
         || while_graphs_are_captured(&real_model(), 15..20, wait),
-        |log| assert!(log.contains(RECORDED) && !log.contains(NOT_RECORDED), "{log}"),
+        |log| assert!(log.contains("recorded a CUDA graph") && !log.contains("no CUDA graph"), "{log}"),
     );
 }
 
 fn a_spoiled_recording_changes_no_result_and_is_made_again() {
-    let test = || {
-        let rig = Rig::playing(&format!("appsrc name=in ! yolov8trt {} ! appsink name=out", real_model()));
+    let start = |batch: u32| {
+        let model = real_model();
+        let rig =
+            Rig::playing(&format!("appsrc name=in ! yolov8trt {model} max-batch-size={batch} ! appsink name=out"));
         let picture = crate::reference::decode("bus.jpg");
         let infer = || {
             rig.push(&picture);
@@ -225,10 +227,11 @@ fn a_spoiled_recording_changes_no_result_and_is_made_again() {
             }
             inferring.join().unwrap()
         });
-        let settled = (0..40).map(|_| infer()).last().unwrap();
-        assert!(settled.len() >= 4 && disturbed.iter().all(|found| *found == settled), "{disturbed:?}");
+        let all: Vec<_> = disturbed.into_iter().chain((0..40).map(|_| infer())).collect();
+        assert!(all[0].len() >= 4 && all.iter().all(|found| *found == all[0]), "{all:?}");
     };
-    logged(test, |log| assert!(log.rfind(NOT_RECORDED).is_some_and(|last| log[last..].contains(RECORDED)), "{log}"));
+    // A recording is brief, so it takes several detectors to be sure of spoiling one.
+    logged(|| (1..20).for_each(start), |log| assert!(log.contains("at a later attempt"), "{log}"));
 }
 
 /// Repeats `work` while a detector for each batch limit starts in the primary context.
