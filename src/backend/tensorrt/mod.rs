@@ -17,6 +17,7 @@ mod upload;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 pub use kernels::Device;
@@ -40,6 +41,8 @@ const LANE_BYTES: usize = 768 << 20;
 /// About what a lane needs for each input pixel of a model with `SMALL_MODEL_BYTES` of FP32 weights.
 const BYTES_A_PIXEL: f64 = 28.0;
 const SMALL_MODEL_BYTES: f64 = 13e6;
+/// While many decoders start, TensorRT-RTX 1.5 can refuse kernels that it takes at other times. Compiling takes seconds.
+const KERNEL_RETRIES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
 
 /// TensorRT synchronises streams when it builds, loads or frees. That fails, and spoils the recording, while another
 /// thread records a CUDA graph. So those share this lock, and a recording is made when it can be had alone.
@@ -202,9 +205,21 @@ pub fn with_engine<T>(
     make_contexts: impl FnOnce(&Arc<Engine>) -> Result<T>,
 ) -> Result<T> {
     let library = Library::get()?;
-    let (engine, key) =
-        (Engine::open(library, &device.gpu, plan)?, Machine::new(&device.gpu, library)?.key("kernels", plan));
-    let loaded = device.cache.get(key).map_or(Ok(false), |kernels| engine.load_kernels(&kernels))?;
+    let key = Machine::new(&device.gpu, library)?.key("kernels", plan);
+    let (open, kernels) = (|| Engine::open(library, &device.gpu, plan), device.cache.get(key));
+    let load = |engine: &Engine| kernels.as_ref().map_or(Ok(false), |kernels| engine.load_kernels(kernels));
+    let mut engine = open()?;
+    let mut loaded = load(&engine)?;
+    for pause in KERNEL_RETRIES {
+        if loaded || kernels.is_none() {
+            break;
+        }
+        log::info!("TensorRT refused its cached kernels; trying again in {pause:?}");
+        std::thread::sleep(pause);
+        // A refusal may leave some of them behind.
+        engine = open()?;
+        loaded = load(&engine)?;
+    }
     let contexts = make_contexts(&engine)?;
     if !loaded && let Some(kernels) = engine.save_kernels()? {
         device.cache.put(key, &kernels);
