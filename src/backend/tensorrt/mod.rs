@@ -206,20 +206,16 @@ pub fn with_engine<T>(
 ) -> Result<T> {
     let library = Library::get()?;
     let key = Machine::new(&device.gpu, library)?.key("kernels", plan);
-    let (open, kernels) = (|| Engine::open(library, &device.gpu, plan), device.cache.get(key));
-    let load = |engine: &Engine| kernels.as_ref().map_or(Ok(false), |kernels| engine.load_kernels(kernels));
-    let mut engine = open()?;
-    let mut loaded = load(&engine)?;
-    for pause in KERNEL_RETRIES {
-        if loaded || kernels.is_none() {
-            break;
-        }
+    let (kernels, mut pauses) = (device.cache.get(key), KERNEL_RETRIES.into_iter());
+    let (engine, loaded) = loop {
+        // Opened anew each time, since a refusal may leave some of the kernels behind.
+        let engine = Engine::open(library, &device.gpu, plan)?;
+        let Some(kernels) = &kernels else { break (engine, false) };
+        let loaded = engine.load_kernels(kernels)?;
+        let Some(pause) = pauses.next().filter(|_| !loaded) else { break (engine, loaded) };
         log::info!("TensorRT refused its cached kernels; trying again in {pause:?}");
         std::thread::sleep(pause);
-        // A refusal may leave some of them behind.
-        engine = open()?;
-        loaded = load(&engine)?;
-    }
+    };
     let contexts = make_contexts(&engine)?;
     if !loaded && let Some(kernels) = engine.save_kernels()? {
         device.cache.put(key, &kernels);
