@@ -24,6 +24,7 @@ pub fn add(suite: &mut Suite) {
     );
 }
 
+const LOGGING: &[(&str, &str)] = &[("GST_DEBUG", "yolov8trt:4")];
 const UPLOAD: &str = "cudaupload ! video/x-raw(memory:CUDAMemory)";
 
 fn nv12(sample: &gst::Sample) -> gst::Sample {
@@ -191,18 +192,11 @@ fn real_model() -> String {
     format!("model={}", quoted(data::model("yolov8n")))
 }
 
-/// Runs `test` in a process of its own, and gives its log to `check`.
-fn logged(test: impl FnOnce(), check: impl FnOnce(&str)) {
-    match process::role() {
-        Some(_) => test(),
-        None => check(&process::passed(process::child("logged").env("GST_DEBUG", "yolov8trt:4").output())),
-    }
-}
-
 fn the_default_stream_spoils_no_recording() {
     // SAFETY: the primary context is never released.
     let wait = || unsafe { wait_for_default_stream(device().gpu.raw()) }.unwrap();
-    logged(
+    process::alone_with(
+        LOGGING,
         || while_graphs_are_captured(&real_model(), 15..20, wait),
         |log| assert!(log.contains("recorded a CUDA graph") && !log.contains("no CUDA graph"), "{log}"),
     );
@@ -231,7 +225,11 @@ fn a_spoiled_recording_changes_no_result_and_is_made_again() {
         assert!(all[0].len() >= 4 && all.iter().all(|found| *found == all[0]), "{all:?}");
     };
     // A recording is brief, so it takes several detectors to be sure of spoiling one.
-    logged(|| (1..20).for_each(start), |log| assert!(log.contains("at a later attempt"), "{log}"));
+    process::alone_with(
+        LOGGING,
+        || (1..20).for_each(start),
+        |log| assert!(log.contains("at a later attempt"), "{log}"),
+    );
 }
 
 /// Repeats `work` while a detector for each batch limit starts in the primary context.

@@ -71,10 +71,10 @@ fn pipelines_leave_nothing_behind(backend: Backend) {
 }
 
 fn the_leaks_tracer_finds_nothing(backend: Backend) {
-    if process::role().is_none() {
-        process::passed(process::child("traced").env("GST_TRACERS", "leaks").output());
-        return;
-    }
+    process::alone_with(&[("GST_TRACERS", "leaks")], || count_traced_objects(backend), |_| {});
+}
+
+fn count_traced_objects(backend: Backend) {
     let tracer = gst::active_tracers().into_iter().find(|tracer| tracer.type_().name() == "GstLeaksTracer").unwrap();
     // The first run makes what lasts as long as the process.
     run_once(backend);

@@ -84,5 +84,10 @@ pub fn passed(output: std::io::Result<std::process::Output>) -> String {
 
 /// Runs `test` where no other test's threads, descriptors or memory are.
 pub fn alone(test: impl FnOnce()) {
-    if role().is_some() { test() } else { eprint!("{}", passed(child("alone").output())) }
+    alone_with(&[], test, |log| eprint!("{log}"));
+}
+
+/// The same with these environment variables. `read` gets the log of a test that has passed.
+pub fn alone_with(variables: &[(&str, &str)], test: impl FnOnce(), read: impl FnOnce(&str)) {
+    if role().is_some() { test() } else { read(&passed(child("alone").envs(variables.iter().copied()).output())) }
 }
