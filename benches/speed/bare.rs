@@ -13,7 +13,7 @@ use gstyolov8trt::backend::{Backend, Filter, Request};
 use gstyolov8trt::cache::Key;
 use gstyolov8trt::element::mapping::{Mapping, Space};
 use gstyolov8trt::element::picture::Picture;
-use gstyolov8trt::gpu::{DeviceBuffer, PinnedBuffer, Stream, Wait};
+use gstyolov8trt::gpu::{DeviceBuffer, Graph, PinnedBuffer, Stream, Wait};
 use gstyolov8trt::letterbox::{Letterbox, Normalisation, rect_input};
 use gstyolov8trt::model::{Model, Network, Options, onnx, rewrite};
 use half::f16;
@@ -72,16 +72,17 @@ fn seconds(onnx: &[u8], lanes: usize, launches: usize, repeats: usize) -> Result
             .collect::<Result<Vec<_>>>()?;
         let addresses: Vec<u64> = outputs.iter().map(DeviceBuffer::address).collect();
         // SAFETY: the buffers have the ports' sizes, and are kept with the graph.
-        let mut enqueue =
-            || unsafe { context.enqueue(input.address(), &addresses, (scratch.address(), scratch_bytes), &stream) };
-        enqueue().and_then(|()| stream.wait(Wait::Spin))?;
-        let graph = stream.record(enqueue)?;
+        let mut enqueue = |stream: &Stream| unsafe {
+            context.enqueue(input.address(), &addresses, (scratch.address(), scratch_bytes), stream)
+        };
+        enqueue(&stream).and_then(|()| stream.wait(Wait::Spin))?;
+        let graph = Graph::record(&gpu, enqueue)?;
         anyhow::Ok((stream, graph, (input, scratch, outputs)))
     };
     let lanes = contexts.iter_mut().map(record).collect::<Result<Vec<_>>>()?;
     median_seconds(repeats, || {
         // SAFETY: each lane keeps its buffers.
-        (0..launches).flat_map(|_| &lanes).try_for_each(|(stream, graph, _)| unsafe { stream.replay(graph) })?;
+        (0..launches).flat_map(|_| &lanes).try_for_each(|(stream, graph, _)| unsafe { graph.launch(stream) })?;
         lanes.iter().try_for_each(|(stream, ..)| stream.wait(Wait::Spin))
     })
 }

@@ -7,7 +7,7 @@ use gstyolov8trt::backend::{Request, cpu};
 use gstyolov8trt::draw::{Painter, Style};
 use gstyolov8trt::element::mapping::{Mapping, Space};
 use gstyolov8trt::element::picture::Picture;
-use gstyolov8trt::gpu::{DeviceBuffer, Stream, Wait};
+use gstyolov8trt::gpu::{DeviceBuffer, Graph, Stream, Wait};
 use gstyolov8trt::model::Network;
 use gstyolov8trt::model::head::View;
 use gstyolov8trt::model::interpreter::Interpreter;
@@ -17,11 +17,11 @@ use crate::bare::{FULL_HD, median_seconds, network, request};
 use crate::load::{CUDA_NV12, Frames};
 use crate::{Inputs, device, host, row};
 
-fn microseconds(stream: &Stream, queue: impl Fn() -> Result<()>) -> Result<String> {
+fn microseconds(stream: &Stream, queue: impl Fn(&Stream) -> Result<()>) -> Result<String> {
     const LAUNCHES: usize = 50;
-    let graph = stream.record(|| (0..LAUNCHES).try_for_each(|_| queue()))?;
+    let graph = Graph::record(stream.gpu(), |stream| (0..LAUNCHES).try_for_each(|_| queue(stream)))?;
     // SAFETY: the caller's closure borrows what the graph reaches.
-    let seconds = median_seconds(9, || unsafe { stream.replay(&graph) }.and_then(|()| stream.wait(Wait::Spin)))?;
+    let seconds = median_seconds(9, || unsafe { graph.launch(stream) }.and_then(|()| stream.wait(Wait::Spin)))?;
     Ok(format!("{:.1} µs", seconds * 1e6 / LAUNCHES as f64))
 }
 
@@ -40,8 +40,9 @@ pub fn all(inputs: &Inputs) -> Result<()> {
     stages.queue_fetch(&stream)?;
     let tensor = Tensor { address: input.address(), frame_bytes: input.size(), half: true };
     // SAFETY: the input has this size, and the request lives on.
-    let letterbox =
-        || unsafe { stages.queue_letterbox(&stream, 1, tensor, [rect.size[0], rect.size[1], 3], Packing::HalfQuads) };
+    let letterbox = |stream: &Stream| unsafe {
+        stages.queue_letterbox(stream, 1, tensor, [rect.size[0], rect.size[1], 3], Packing::HalfQuads)
+    };
     row("Letterbox of a 4K frame", microseconds(&stream, letterbox)?, "");
 
     let frames = Frames::read(&inputs.clip, &format!("nvh264dec ! {CUDA_NV12}"), 1, 1)?;
@@ -58,10 +59,10 @@ pub fn all(inputs: &Inputs) -> Result<()> {
         (requests[0].filter.conf_threshold, requests[0].filter.max_detections) = (threshold, most);
         stages.describe(&requests)?;
         // SAFETY: the outputs are one frame's, and live on.
-        let select = || unsafe {
-            stages.queue_fetch(&stream)?;
-            stages.queue_candidates(&stream, 1, &head)?;
-            stages.queue_selection(&stream, 1, &head)
+        let select = |stream: &Stream| unsafe {
+            stages.queue_fetch(stream)?;
+            stages.queue_candidates(stream, 1, &head)?;
+            stages.queue_selection(stream, 1, &head)
         };
         let time = microseconds(&stream, select)?;
         let kept =

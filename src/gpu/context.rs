@@ -120,10 +120,6 @@ impl Gpu {
         Ok(gpu)
     }
 
-    pub fn is_primary(&self) -> bool {
-        PRIMARY.lock().get(&self.ordinal).is_some_and(|primary| primary.context == self.context)
-    }
-
     /// The `CUcontext`.
     pub fn raw(&self) -> *mut c_void {
         self.context as *mut c_void
@@ -140,6 +136,14 @@ impl Gpu {
         // SAFETY: the pointers are to locals.
         self.call("measuring free memory", || unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) })?;
         Ok((free, total))
+    }
+
+    /// Whether kernels in this context can read at an address that another context allocated.
+    pub fn reaches(&self, address: u64) -> bool {
+        let (mut here, attribute) = (0u64, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
+        // SAFETY: this attribute is an address, and the pointer is to a local.
+        let find = || unsafe { sys::cuPointerGetAttribute((&raw mut here).cast(), attribute, address) };
+        self.call("finding an address", find).is_ok() && here == address
     }
 
     /// Makes one driver call with this context current.

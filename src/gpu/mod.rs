@@ -1,16 +1,20 @@
-//! The CUDA driver, loaded at run time: contexts, memory, streams and kernels.
+//! The CUDA driver, loaded at run time: contexts, memory, streams, kernels and graphs.
 //!
 //! Every call makes its context current for its own duration only, so a caller's context is left as it was.
 
 mod context;
+mod graph;
 mod kernel;
 mod memory;
+mod seclusion;
 mod stream;
 
 pub use context::{Current, Gpu, wait_for_default_stream};
+pub use graph::Graph;
 pub use kernel::{Kernel, Source, compile, nvrtc_version};
 pub use memory::{DeviceBuffer, PinnedBuffer};
-pub use stream::{Graph, Stream, Wait};
+pub use seclusion::secluded;
+pub use stream::{Stream, Wait};
 
 use cudarc::driver::sys::CUresult;
 

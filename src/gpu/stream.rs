@@ -1,5 +1,6 @@
-//! Queues of GPU work, and recordings of them.
+//! Queues of GPU work.
 
+use std::cell::RefCell;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub struct Stream {
     gpu: Arc<Gpu>,
     stream: sys::CUstream,
     sleeper: sys::CUevent,
+    sides: RefCell<Vec<Stream>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -33,7 +35,7 @@ unsafe impl Send for Stream {}
 
 impl Stream {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        let mut this = Self { gpu: gpu.clone(), stream: null_mut(), sleeper: null_mut() };
+        let mut this = Self { gpu: gpu.clone(), stream: null_mut(), sleeper: null_mut(), sides: RefCell::default() };
         let sleeps =
             sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: the pointer is to a local.
@@ -52,6 +54,15 @@ impl Stream {
     /// The `CUstream`.
     pub fn raw(&self) -> *mut c_void {
         self.stream.cast()
+    }
+
+    /// The `CUstream`s of `count` more streams, for work that branches off this one and joins it again.
+    pub fn sides(&self, count: usize) -> Result<Vec<*mut c_void>> {
+        let mut sides = self.sides.borrow_mut();
+        while sides.len() < count {
+            sides.push(Self::new(&self.gpu)?);
+        }
+        Ok(sides[..count].iter().map(Self::raw).collect())
     }
 
     /// Returns when all queued work is done. A fault in that work is reported here.
@@ -194,37 +205,6 @@ impl Stream {
         self.wait(Wait::Spin)?;
         Ok(items)
     }
-
-    /// Records what `queue` puts on this stream, without running it.
-    pub fn record(&self, queue: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        const ACTION: &str = "recording a CUDA graph";
-        // In the other modes, an allocation by a decoder's thread could spoil the recording, or fail because of it.
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        let (mut recording, mut graph) = (null_mut(), null_mut());
-        // SAFETY: the stream is alive.
-        self.gpu.call(ACTION, || unsafe { sys::cuStreamBeginCapture_v2(self.stream, mode) })?;
-        let queued = queue();
-        // SAFETY: the stream is being captured, and the pointer is to a local.
-        let ended = self.gpu.call(ACTION, || unsafe { sys::cuStreamEndCapture(self.stream, &mut recording) });
-        let made = queued.and(ended).and_then(|()| {
-            // SAFETY: the capture ended well, so `recording` is a graph.
-            self.gpu.call(ACTION, || unsafe { sys::cuGraphInstantiateWithFlags(&mut graph, recording, 0) })
-        });
-        if !recording.is_null() {
-            // SAFETY: an executable graph does not depend on the recording that it was made from.
-            self.gpu.release(|| unsafe { sys::cuGraphDestroy(recording) });
-        }
-        made.map(|()| Graph { gpu: self.gpu.clone(), graph })
-    }
-
-    /// Queues a recording.
-    ///
-    /// # Safety
-    /// What the recorded work reaches is valid until it has run.
-    pub unsafe fn replay(&self, graph: &Graph) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.gpu.call("launching a CUDA graph", || unsafe { sys::cuGraphLaunch(graph.graph, self.stream) })
-    }
 }
 
 impl Drop for Stream {
@@ -237,20 +217,5 @@ impl Drop for Stream {
             // SAFETY: this is the stream's only owner; the driver lets queued work finish.
             self.gpu.release(|| unsafe { sys::cuStreamDestroy_v2(self.stream) });
         }
-    }
-}
-
-pub struct Graph {
-    gpu: Arc<Gpu>,
-    graph: sys::CUgraphExec,
-}
-
-// SAFETY: a graph may be used from any thread, one at a time.
-unsafe impl Send for Graph {}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        // SAFETY: this is the graph's only owner.
-        self.gpu.release(|| unsafe { sys::cuGraphExecDestroy(self.graph) });
     }
 }

@@ -71,8 +71,8 @@ pub struct Detector(Arc<Shared>);
 struct Key {
     model: blake3::Hash,
     size: [u32; 2],
-    /// The CUDA context, the precision and the largest batch.
-    gpu: Option<(usize, Precision, Option<usize>)>,
+    /// The GPU, the precision and the largest batch.
+    gpu: Option<(u32, Precision, Option<usize>)>,
 }
 
 impl Detector {
@@ -81,7 +81,7 @@ impl Detector {
         static DETECTORS: Lazy<Mutex<HashMap<Key, Weak<Detector>>>> = Lazy::new(Mutex::default);
         let gpu = match target {
             Target::Cpu => None,
-            Target::Gpu { device, precision, max_batch } => Some((device.gpu.raw() as usize, *precision, *max_batch)),
+            Target::Gpu { device, precision, max_batch } => Some((device.gpu.ordinal, *precision, *max_batch)),
         };
         let mut detectors = DETECTORS.lock();
         detectors.retain(|_, detector| detector.strong_count() > 0);

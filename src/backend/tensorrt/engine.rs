@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use parking_lot::Mutex;
 
 use super::library::{Handle, Library, RawPort, attempt};
-use crate::gpu::{Gpu, Stream};
+use crate::gpu::{Gpu, Stream, secluded};
 
 /// The bytes that `call` hands to the receiver that it is given.
 fn received(call: impl FnOnce(super::library::Receive, Handle) -> bool) -> Option<Vec<u8>> {
@@ -23,29 +23,20 @@ fn received(call: impl FnOnce(super::library::Receive, Handle) -> bool) -> Optio
 }
 
 /// An engine's plan for an ONNX file. TensorRT-RTX needs no GPU for this, and then builds for every RTX card.
-pub fn build(library: &Library, gpu: Option<&Gpu>, onnx: &[u8], cancel: &AtomicBool) -> Result<Vec<u8>> {
+pub fn build(library: &Library, gpu: Option<&Arc<Gpu>>, onnx: &[u8], cancel: &AtomicBool) -> Result<Vec<u8>> {
     unsafe extern "C" fn cancelled(flag: *const c_void) -> bool {
         // SAFETY: `flag` is `cancel`, which outlives the build.
         unsafe { (*flag.cast::<AtomicBool>()).load(Ordering::Relaxed) }
     }
     library.check_builder()?;
-    let _current = gpu.map(Gpu::enter).transpose()?;
     let flag = std::ptr::from_ref(cancel).cast();
-    attempt("build an engine", || {
-        // SAFETY: the builder and the parser exist, and every pointer outlives the call.
-        received(|receive, receiver| unsafe {
-            (library.shim.build)(
-                &library.factories,
-                onnx.as_ptr(),
-                onnx.len(),
-                gpu.is_some(),
-                cancelled,
-                flag,
-                receive,
-                receiver,
-            )
-        })
-    })
+    // SAFETY: the builder and the parser exist, and every pointer outlives the call.
+    let call = |receive, receiver| unsafe {
+        let (factories, for_current_gpu) = (&library.factories, gpu.is_some());
+        (library.shim.build)(factories, onnx.as_ptr(), onnx.len(), for_current_gpu, cancelled, flag, receive, receiver)
+    };
+    let build = || attempt("build an engine", || received(call));
+    gpu.map_or_else(build, |gpu| secluded(gpu, |_| build())?)
 }
 
 fn open(library: &Library, plan: &[u8]) -> Result<usize> {
@@ -71,15 +62,14 @@ pub struct Engine {
 
 impl Engine {
     pub fn open(library: &'static Library, gpu: &Arc<Gpu>, plan: &[u8]) -> Result<Arc<Self>> {
-        let _current = gpu.enter()?;
-        let handle = open(library, plan)?;
+        let handle = secluded(gpu, |_| open(library, plan))??;
         Ok(Arc::new(Self { library, gpu: gpu.clone(), handle: Mutex::new(handle) }))
     }
 
-    /// Makes a call on the engine with its context current.
+    /// Makes a call on the engine, in which TensorRT may record graphs of its own.
     fn with<T>(&self, call: impl FnOnce(Handle) -> T) -> Result<T> {
-        let (_current, handle) = (self.gpu.enter()?, self.handle.lock());
-        Ok(call(*handle as Handle))
+        let handle = self.handle.lock();
+        secluded(&self.gpu, |_| call(*handle as Handle))
     }
 
     /// Gives TensorRT-RTX the kernels that it compiled before, and says whether it took them.
@@ -129,9 +119,8 @@ impl Port {
 pub struct Context {
     engine: Arc<Engine>,
     handle: usize,
-    /// For branches that run side by side. TensorRT's own would keep in step with the default stream, and so fail any
-    /// other thread that used it during a recording.
-    side_streams: Vec<Stream>,
+    /// How many streams it needs for branches that run side by side. Its own would keep in step with the default one.
+    side_streams: usize,
     pub input: Port,
     pub outputs: Vec<Port>,
 }
@@ -141,8 +130,7 @@ impl Context {
     pub fn new(engine: &Arc<Engine>, size: Option<[u32; 2]>) -> Result<Self> {
         let shim = engine.library.shim;
         // SAFETY: the engine is alive.
-        let count = engine.with(|engine| unsafe { (shim.side_streams)(engine) })?;
-        let side_streams = (0..count).map(|_| Stream::new(&engine.gpu)).collect::<Result<_>>()?;
+        let side_streams = engine.with(|engine| unsafe { (shim.side_streams)(engine) })?.try_into()?;
         // SAFETY: the engine is alive.
         let open = |engine| Some(unsafe { (shim.open_context)(engine) } as usize).filter(|&handle| handle != 0);
         let handle = engine.with(|engine| attempt("create a context", || open(engine)))??;
@@ -163,10 +151,9 @@ impl Context {
             let (least, best, most) = (profile(0), profile(1), profile(2));
             let [width, height] = size.map_or([best[3], best[2]], |size| size.map(i64::from));
             let shape = [least[0], best[1], height.max(least[2]).min(most[2]), width.max(least[3]).min(most[3])];
-            attempt("set the input's shape", || {
-                // SAFETY: the context is alive, and the name is its engine's.
-                unsafe { (shim.set_input_shape)(handle as Handle, input.name, &shape) }.then_some(())
-            })?;
+            // SAFETY: the context is alive, and the name is its engine's.
+            let set = || unsafe { (shim.set_input_shape)(handle as Handle, input.name, &shape) }.then_some(());
+            engine.with(|_| attempt("set the input's shape", set))??;
         }
         for raw in ports() {
             let port = Self::read_port(&raw)?;
@@ -200,9 +187,10 @@ impl Context {
         scratch: (u64, usize),
         stream: &Stream,
     ) -> Result<()> {
-        let (_current, shim, handle) = (self.engine.gpu.enter()?, self.engine.library.shim, self.handle as Handle);
+        // TensorRT-RTX fails unless the current context is the stream's.
+        let (_current, shim, handle) = (stream.gpu().enter()?, self.engine.library.shim, self.handle as Handle);
         let mut ports = self.outputs.iter().zip(outputs.iter().copied()).chain([(&self.input, input)]);
-        let mut sides: Vec<Handle> = self.side_streams.iter().map(Stream::raw).collect();
+        let mut sides = stream.sides(self.side_streams)?;
         // SAFETY: the context is alive and borrowed exclusively; the rest is the caller's promise.
         attempt("run the engine", || unsafe {
             let bound = ports.all(|(port, address)| (shim.set_address)(handle, port.name.as_ptr(), address));

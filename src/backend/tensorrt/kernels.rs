@@ -42,6 +42,7 @@ pub type Variant = (Source, Vec<(&'static str, u32)>, &'static CStr);
 /// Where kernels are loaded to, and cached.
 #[derive(Clone)]
 pub struct Device {
+    /// For TensorRT, a primary context: no other kind has green ones.
     pub gpu: Arc<Gpu>,
     pub cache: Cache,
 }

@@ -11,14 +11,11 @@ use super::plan::Plan;
 use super::stages::{Packing, Stages};
 use crate::backend::{Findings, Request};
 use crate::cache::Key;
-use crate::gpu::{DeviceBuffer, Graph, Stream, Wait};
+use crate::gpu::{DeviceBuffer, Graph, Stream, Wait, secluded};
 use crate::model::head::View;
 
 /// Batches up to this size finish so soon that waking a sleeping thread would show in the latency.
 const SPINS_UP_TO: usize = 4;
-
-/// Failures to record a graph that are more than bad luck: they span about a thousand runs.
-const LASTING_FAILURES: u32 = 10;
 
 /// Memory for batches up to one size. A lane's smaller batches use it too.
 pub struct Workspace {
@@ -32,10 +29,8 @@ pub struct Workspace {
 
 /// An execution context with the order of its outputs in the plan.
 pub struct Runner {
-    /// Names the engine and its CUDA context.
+    /// Names the engine and its GPU.
     pub key: Key,
-    /// Its CUDA context lasts as long as the process.
-    pub is_lasting: bool,
     pub context: Context,
     /// For each of the plan's outputs, which of the context's it is.
     pub order: Vec<usize>,
@@ -137,11 +132,8 @@ impl Workspace {
 
 /// One batch size.
 struct Recording {
+    /// With none, the work is launched step by step.
     graph: Option<Graph>,
-    /// Whoever synchronises the whole context spoils a recording, as a decoder may when it starts or stops. An engine
-    /// whose shapes depend on its data, as with NMS inside, can never be recorded. So each failure doubles the wait.
-    failures: u32,
-    runs_to_wait: u64,
     runner: Runner,
 }
 
@@ -171,55 +163,38 @@ impl Lane {
         let workspace = larger.as_mut().or(self.workspace.as_mut()).context("the lane has no workspace")?;
         workspace.stages.describe(&[])?;
         // TensorRT finishes setting itself up in its first run, which cannot be recorded.
-        let queued = workspace.queue(&self.stream, &self.plan, &mut runner);
-        self.stream.wait(Wait::Sleep).and(queued)?;
-        if larger.is_some() {
-            self.recordings.iter_mut().for_each(|recording| recording.graph = None);
-        }
-        self.recordings.push(Recording { graph: None, failures: 0, runs_to_wait: 0, runner });
-        Ok(larger.and_then(|larger| self.workspace.replace(larger)))
+        secluded(self.stream.gpu(), |stream| {
+            let queued = workspace.queue(stream, &self.plan, &mut runner);
+            stream.wait(Wait::Sleep).and(queued)
+        })??;
+        let first_stale = if larger.is_some() { 0 } else { self.recordings.len() };
+        let outgrown = larger.and_then(|larger| self.workspace.replace(larger));
+        self.recordings.push(Recording { graph: None, runner });
+        self.record(first_stale);
+        Ok(outgrown)
     }
 
-    /// Records the graphs that are missing, unless an engine is being set up. Until then, they run launch by launch.
-    pub fn record(&mut self) {
+    /// Records graphs from this position on. An engine whose shapes depend on its data, as with NMS inside, gets none.
+    fn record(&mut self, first: usize) {
         let Some(workspace) = &self.workspace else { return };
-        for recording in self.recordings.iter_mut().filter(|each| each.graph.is_none()) {
-            if recording.runs_to_wait > 0 {
-                recording.runs_to_wait -= 1;
-                continue;
-            }
-            let Some(_alone) = super::SETTING_UP.try_write() else { return };
-            match self.stream.record(|| workspace.queue(&self.stream, &self.plan, &mut recording.runner)) {
-                Ok(graph) => {
-                    let attempt = if recording.failures == 0 { "the first" } else { "a later" };
-                    log::info!(
-                        "recorded a CUDA graph for batches of {} at {attempt} attempt",
-                        recording.runner.batch()
-                    );
-                    (recording.graph, recording.failures) = (Some(graph), 0);
-                }
-                Err(error) => {
-                    recording.runs_to_wait = 2u64.saturating_pow(recording.failures);
-                    recording.failures += 1;
-                    let level =
-                        if recording.failures == LASTING_FAILURES { log::Level::Warn } else { log::Level::Info };
-                    log::log!(level, "running with no CUDA graph for now, which is slower: {error:#}");
-                }
-            }
+        for Recording { graph, runner } in &mut self.recordings[first..] {
+            *graph = Graph::record(self.stream.gpu(), |stream| workspace.queue(stream, &self.plan, runner))
+                .inspect(|_| log::info!("recorded a CUDA graph for batches of {}", runner.batch()))
+                .inspect_err(|error| log::warn!("running with no CUDA graph, which is slower: {error:#}"))
+                .ok();
         }
     }
 
     /// Calls `meanwhile` when the work has been queued.
     pub fn run(&mut self, batch: usize, requests: &[Request], meanwhile: &dyn Fn()) -> Result<Vec<Findings>> {
-        self.record();
         let recording = self.recordings.iter_mut().find(|each| each.runner.batch() == batch && requests.len() <= batch);
-        let (Recording { graph, runner, .. }, workspace) =
+        let (Recording { graph, runner }, workspace) =
             recording.zip(self.workspace.as_mut()).context("that batch size is not prepared")?;
         loop {
             workspace.stages.describe(requests)?;
             let queued = match graph {
                 // SAFETY: the lane holds all that the graph reaches, and the requests hold the frames past the wait.
-                Some(graph) => unsafe { self.stream.replay(graph) },
+                Some(graph) => unsafe { graph.launch(&self.stream) },
                 None => workspace.queue(&self.stream, &self.plan, runner),
             };
             meanwhile();
@@ -233,7 +208,6 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        let _setting_up = super::SETTING_UP.read();
         super::spares::keep(self.recordings.drain(..).map(|recording| recording.runner));
     }
 }

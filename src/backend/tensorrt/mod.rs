@@ -17,12 +17,11 @@ mod upload;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 pub use kernels::Device;
 pub use library::{Library, shims};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 pub use upload::Uploader;
 
 use self::engine::{Context, Engine};
@@ -41,12 +40,6 @@ const LANE_BYTES: usize = 768 << 20;
 /// About what a lane needs for each input pixel of a model with `SMALL_MODEL_BYTES` of FP32 weights.
 const BYTES_A_PIXEL: f64 = 28.0;
 const SMALL_MODEL_BYTES: f64 = 13e6;
-/// While many decoders start, TensorRT-RTX 1.5 can refuse kernels that it takes at other times. Compiling takes seconds.
-const KERNEL_RETRIES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
-
-/// TensorRT synchronises streams when it builds, loads or frees. That fails, and spoils the recording, while another
-/// thread records a CUDA graph. So those share this lock, and a recording is made when it can be had alone.
-static SETTING_UP: RwLock<()> = RwLock::new(());
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Precision {
@@ -66,7 +59,6 @@ pub struct TensorRt {
 impl TensorRt {
     pub fn new(device: Device, network: Network, precision: Precision, max_batch: Option<usize>) -> Result<Self> {
         let largest_batch = max_batch.map_or_else(|| affordable_batch(&device, &network, precision), Ok)?;
-        let setting_up = SETTING_UP.read();
         let plan = std::thread::scope(|scope| {
             // Compiled meanwhile. A failure comes again, and is reported, when a lane loads them.
             scope.spawn(|| {
@@ -74,7 +66,6 @@ impl TensorRt {
             });
             Plan::new(network, precision, Some(&device)).map(Arc::new)
         })?;
-        drop(setting_up);
         let lanes = (0..LANES).map(|_| Lane::new(&device, plan.clone()).map(Mutex::new)).collect::<Result<_>>()?;
         Ok(Self { device, library: Library::get()?, lanes, plan, largest_batch })
     }
@@ -125,13 +116,7 @@ impl TensorRt {
         for (&port, output) in order.iter().zip(&self.plan.outputs) {
             network.check_output(&context.outputs[port].shape, batch, &output.engine_shape())?;
         }
-        Ok(Runner {
-            key,
-            is_lasting: self.device.gpu.is_primary(),
-            context,
-            order,
-            scratch_bytes: engine.scratch_bytes()?,
-        })
+        Ok(Runner { key, context, order, scratch_bytes: engine.scratch_bytes()? })
     }
 }
 
@@ -150,11 +135,10 @@ impl Backend for TensorRt {
     }
 
     fn prepare(&self, batch: usize, cancel: &AtomicBool) -> Result<()> {
-        let setting_up = SETTING_UP.read();
         ensure!(!cancel.load(Ordering::Relaxed), "the build was cancelled");
         let (plan, names) = self.engine_plan(batch, cancel)?;
         ensure!(!cancel.load(Ordering::Relaxed), "the build was cancelled");
-        let key = Key::new(&[&plan, &self.device.gpu.raw().addr().to_le_bytes()]);
+        let key = Key::new(&[&plan, &self.device.gpu.ordinal.to_le_bytes()]);
         let spares: Vec<Runner> = self.lanes.iter().map_while(|_| spares::take(key)).collect();
         let runners = match LANES - spares.len() {
             0 => Ok(Vec::new()),
@@ -170,8 +154,6 @@ impl Backend for TensorRt {
             let outgrown = lane.lock().add(runner, workspace)?;
             drop(outgrown);
         }
-        drop(setting_up);
-        self.lanes.iter().for_each(|lane| lane.lock().record());
         Ok(())
     }
 
@@ -188,7 +170,6 @@ impl Backend for TensorRt {
 
 /// The shapes of an engine file.
 pub fn inspect(device: &Device, plan: &[u8], size: Option<[u32; 2]>) -> Result<Signature> {
-    let _setting_up = SETTING_UP.read();
     let context = with_engine(device, plan, |engine| Context::new(engine, size)).context(
         "an engine file runs only on the TensorRT release and the kind of GPU that built it; use the ONNX file instead",
     )?;
@@ -206,16 +187,8 @@ pub fn with_engine<T>(
 ) -> Result<T> {
     let library = Library::get()?;
     let key = Machine::new(&device.gpu, library)?.key("kernels", plan);
-    let (kernels, mut pauses) = (device.cache.get(key), KERNEL_RETRIES.into_iter());
-    let (engine, loaded) = loop {
-        // Opened anew each time, since a refusal may leave some of the kernels behind.
-        let engine = Engine::open(library, &device.gpu, plan)?;
-        let Some(kernels) = &kernels else { break (engine, false) };
-        let loaded = engine.load_kernels(kernels)?;
-        let Some(pause) = pauses.next().filter(|_| !loaded) else { break (engine, loaded) };
-        log::info!("TensorRT refused its cached kernels; trying again in {pause:?}");
-        std::thread::sleep(pause);
-    };
+    let engine = Engine::open(library, &device.gpu, plan)?;
+    let loaded = device.cache.get(key).map_or(Ok(false), |kernels| engine.load_kernels(&kernels))?;
     let contexts = make_contexts(&engine)?;
     if !loaded && let Some(kernels) = engine.save_kernels()? {
         device.cache.put(key, &kernels);

@@ -15,10 +15,10 @@ const MOST: usize = 45;
 
 static SPARES: Mutex<VecDeque<Runner>> = Mutex::new(VecDeque::new());
 
-/// Frees the oldest, and those that would keep a pipeline's own CUDA context alive. The caller holds `SETTING_UP`.
+/// Frees the oldest, when there are too many.
 pub fn keep(runners: impl Iterator<Item = Runner>) {
     let mut spares = SPARES.lock();
-    spares.extend(runners.filter(|runner| runner.is_lasting));
+    spares.extend(runners);
     let excess = spares.len().saturating_sub(MOST);
     spares.drain(..excess);
 }

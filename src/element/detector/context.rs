@@ -1,13 +1,10 @@
 //! Agrees on one CUDA context with the rest of the pipeline.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use gst::prelude::*;
 
 use super::settings::Settings;
 use crate::element::cuda::{self, CONTEXT_TYPE, Context};
-use crate::gpu::Gpu;
 
 /// The context that the element has been given, if it is on the device that the settings name.
 fn given(element: &gst::Element, settings: &Settings) -> Result<Option<Context>> {
@@ -15,8 +12,9 @@ fn given(element: &gst::Element, settings: &Settings) -> Result<Option<Context>>
     Ok(context.filter(|context| settings.device().is_none_or(|device| device == context.gpu.ordinal)))
 }
 
-pub fn gpu(element: &gst::Element, settings: &Settings) -> Result<Option<Arc<Gpu>>> {
-    Ok(given(element, settings)?.map(|context| context.gpu))
+/// The GPU that the settings name, or else the pipeline's, or else the first.
+pub fn device(element: &gst::Element, settings: &Settings) -> Result<u32> {
+    Ok(given(element, settings)?.map(|context| context.gpu.ordinal).or(settings.device()).unwrap_or(0))
 }
 
 /// Adopts the application's context, or else offers the primary one.
@@ -29,7 +27,7 @@ pub fn share(element: &gst::Element, settings: &Settings) -> Result<()> {
     // An element with no bus has nobody to ask or to tell, here and below.
     let _ = element.post_message(gst::message::NeedContext::builder(CONTEXT_TYPE).src(element).build());
     if given(element, settings)?.is_none()
-        && let Some(primary) = Context::primary(settings.device().unwrap_or(0))?
+        && let Some(primary) = Context::primary(device(element, settings)?)?
     {
         element.set_context(&primary.to_shared());
         let _ = element.post_message(gst::message::HaveContext::builder(primary.to_shared()).src(element).build());

@@ -72,7 +72,7 @@ impl Yolov8Trt {
 
     pub(super) fn setup(&self) -> Result<Setup> {
         let settings = self.settings();
-        guarded(|| Setup::new(&settings, context::gpu(&self.element(), &settings)?))
+        guarded(|| Setup::new(&settings, context::device(&self.element(), &settings)?))
     }
 
     fn start(&self) -> Result<()> {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use gst_video::{VideoInfo, VideoOrientationMethod};
+use once_cell::unsync::OnceCell;
 
 use super::finisher::{Format, Frame};
 use super::flow::Flow;
@@ -16,6 +17,7 @@ use crate::backend::{Filter, Pixels, Request};
 use crate::element::mapping::{Mapping, Space};
 use crate::element::picture::Picture;
 use crate::element::{cuda, post_error};
+use crate::gpu::Gpu;
 use crate::letterbox::Letterbox;
 use crate::model::head::Task;
 use crate::model::labels::Names;
@@ -63,6 +65,8 @@ pub struct Intake {
     /// The latest first, each with its input size.
     detectors: Vec<([u32; 2], Arc<Detector>)>,
     frames_context: Option<cuda::Context>,
+    /// Detectors run in the primary context. Whether that can read another's frames is up to the platform.
+    reaches_other_contexts: OnceCell<bool>,
     uploader: Option<Uploader>,
 }
 
@@ -82,6 +86,7 @@ impl Intake {
             filter: None,
             detectors: Vec::new(),
             frames_context: None,
+            reaches_other_contexts: OnceCell::new(),
             uploader: None,
         }
     }
@@ -137,7 +142,7 @@ impl Intake {
         let format = self.format.clone().ok_or(Refusal::Flow(gst::FlowError::NotNegotiated))?;
         let picture = Picture::of(&buffer, &format.info)?;
         let (region, orientation) = (picture.region, self.orientation(&settings)?);
-        let space = self.follow_frames(&buffer)?;
+        let space = self.follow_frames(&buffer, &picture)?;
         let size = self.setup.shapes.choose(orientation.swap([region.width, region.height]));
         self.choose_detector(size);
 
@@ -205,22 +210,29 @@ impl Intake {
         Ok(Orientation { transposed, mirror_x, mirror_y })
     }
 
-    /// Moves to the CUDA context that a frame is in, where the settings allow. Says where the frame is to be read.
-    fn follow_frames(&mut self, buffer: &gst::Buffer) -> Result<Space> {
+    /// Moves to the GPU that a frame is on, where the settings allow. Says where the frame is to be read.
+    fn follow_frames(&mut self, buffer: &gst::Buffer, picture: &Picture) -> Result<Space> {
         let Target::Gpu { device, .. } = &self.setup.target else { return Ok(Space::Host) };
         let context = cuda::Context::of_buffer(buffer, &mut self.frames_context)?;
         let Some(context) = context.filter(|context| self.device.is_none_or(|device| device == context.gpu.ordinal))
         else {
             return Ok(Space::Host);
         };
-        if !Arc::ptr_eq(&context.gpu, &device.gpu) {
-            let gpu = context.gpu.clone();
+        if Arc::ptr_eq(&context.gpu, &device.gpu) {
+            return Ok(Space::Device);
+        }
+        let primary = Gpu::primary(context.gpu.ordinal)?;
+        let is_in_reach = Arc::ptr_eq(&context.gpu, &primary) || {
+            let ask = || anyhow::Ok(primary.reaches(Mapping::read(buffer, picture, Space::Device)?.addresses()[0]));
+            *self.reaches_other_contexts.get_or_try_init(ask)?
+        };
+        if !Arc::ptr_eq(&primary, &device.gpu) {
             self.retire_detectors(0);
             if let Target::Gpu { device, .. } = &mut self.setup.target {
-                device.gpu = gpu;
+                device.gpu = primary;
             }
         }
-        Ok(Space::Device)
+        Ok(if is_in_reach { Space::Device } else { Space::Host })
     }
 
     fn choose_detector(&mut self, size: [u32; 2]) {

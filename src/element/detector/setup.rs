@@ -56,8 +56,8 @@ impl Settings {
 }
 
 impl Setup {
-    /// `gpu` is the pipeline's CUDA context, if it has one.
-    pub(super) fn new(settings: &Settings, gpu: Option<Arc<Gpu>>) -> Result<Self> {
+    /// `device` is the GPU to start on, if one is used.
+    pub(super) fn new(settings: &Settings, device: u32) -> Result<Self> {
         let options = model::Options {
             path: path(&settings.model)
                 .context("the model property is not set; set it to an .onnx file, as in model=yolov8n.onnx")?,
@@ -75,7 +75,7 @@ impl Setup {
             !settings.meta.contains(Metas::ANALYTICS) || analytics::is_available(),
             "meta=analytics needs GStreamer 1.24 or later with its analytics library; use meta=roi"
         );
-        let target = target(settings, gpu)?;
+        let target = target(settings, device)?;
         const NO_GPU: &str =
             "it is a TensorRT engine, which needs an NVIDIA GPU and backend=tensorrt; use the ONNX file on the CPU";
         let model = Model::load(&options, &|plan, size| match &target {
@@ -107,12 +107,11 @@ impl Setup {
     }
 }
 
-fn target(settings: &Settings, pipeline_gpu: Option<Arc<Gpu>>) -> Result<Target> {
+fn target(settings: &Settings, device: u32) -> Result<Target> {
     if !settings.wants_gpu()? {
         return Ok(Target::Cpu);
     }
-    let pipeline_gpu = pipeline_gpu.filter(|gpu| settings.device().is_none_or(|device| device == gpu.ordinal));
-    let gpu = pipeline_gpu.map_or_else(|| Gpu::primary(settings.device().unwrap_or(0)), Ok)?;
+    let gpu = Gpu::primary(device)?;
     Library::get()?;
     crate::gpu::nvrtc_version()?;
     Ok(Target::Gpu {

@@ -3,32 +3,36 @@
 use gst::prelude::*;
 use gst_video::VideoFormat;
 use gstyolov8trt::element::cuda::{CAPS_FEATURE, Context};
-use gstyolov8trt::gpu::{Source, Stream, Wait, wait_for_default_stream};
+use gstyolov8trt::gpu::{Source, Stream, Wait};
 
 use crate::support::Backend::{Cpu, TensorRt};
 use crate::support::models::{self, colours, using};
-use crate::support::rig::{Rig, detect, quoted, refusal, through, to_json};
+use crate::support::rig::{Rig, refusal, through, to_json};
 use crate::support::scene::{self, THREE, assert_within, numbered};
-use crate::support::{Need, Suite, assert_mentions, data, device, process, tests};
+use crate::support::{Need, Suite, assert_mentions, device, process, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.once(Need::Gpu): a_device_that_does_not_exist_is_an_error, a_gpu_fault_reaches_every_pipeline);
-    tests!(suite.once(Need::Gpu, Need::Data, Need::Elements(&["nvh264dec"])): capturing_a_graph_disturbs_no_decoder);
-    tests!(suite.once(Need::Gpu, Need::Data):
-        the_default_stream_spoils_no_recording, a_spoiled_recording_changes_no_result_and_is_made_again);
     tests!(suite.once(Need::Gpu, Need::Elements(&["cudaupload", "cudadownload", "cudaconvertscale", "videoconvert"])):
         formats_find_the_same_in_cuda_memory, frames_may_come_from_another_pipelines_context,
         three_threads_keep_their_own_context, results_survive_scaling_and_download,
         the_overlay_stays_in_cuda_memory_only_when_asked, another_branch_never_sees_the_drawing,
-        capturing_a_graph_disturbs_no_neighbour,
+        pipelines_with_contexts_of_their_own_share_a_detector,
     );
 }
 
-const LOGGING: &[(&str, &str)] = &[("GST_DEBUG", "yolov8trt:4")];
-const UPLOAD: &str = "cudaupload ! video/x-raw(memory:CUDAMemory)";
+pub const UPLOAD: &str = "cudaupload ! video/x-raw(memory:CUDAMemory)";
 
 fn nv12(sample: &gst::Sample) -> gst::Sample {
     scene::converted(sample, VideoFormat::Nv12)
+}
+
+/// The scene of three objects in a CUDA context that is not the primary one, and that context.
+pub fn in_a_new_context() -> (gst::Sample, Context) {
+    let frame = through(UPLOAD, [scene::three()]).remove(0);
+    let context = Context::of_buffer(frame.buffer().unwrap(), &mut None).unwrap().unwrap().clone();
+    assert_ne!(context.gpu.raw(), device().gpu.raw());
+    (frame, context)
 }
 
 fn is_in_cuda(sample: &gst::Sample) -> bool {
@@ -90,9 +94,22 @@ fn frames_may_come_from_another_pipelines_context() {
     scene::assert_numbered(&rig.lines(), 15);
 }
 
+fn pipelines_with_contexts_of_their_own_share_a_detector() {
+    let start = |_| {
+        let (frame, context) = in_a_new_context();
+        let rig = Rig::new(&to_json(&format!("{} max-batch-size=1", colours(TensorRt))));
+        rig.pipeline.set_context(&context.to_shared());
+        rig.head_for(gst::State::Playing);
+        scene::assert_finds(&rig.ask(&frame), &THREE);
+        rig
+    };
+    // One graph for each lane.
+    let is_one_detector = |log: &str| assert_eq!(log.matches("recorded a CUDA graph").count(), 3, "{log}");
+    process::alone_with(process::LOGGING, || drop([0; 2].map(start)), is_one_detector);
+}
+
 fn three_threads_keep_their_own_context() {
-    let foreign = through(UPLOAD, [scene::three()]).remove(0);
-    let gpu = Context::of_buffer(foreign.buffer().unwrap(), &mut None).unwrap().unwrap().gpu.clone();
+    let gpu = in_a_new_context().1.gpu;
     let with_foreign_context = |work: &(dyn Fn() + Sync)| {
         let on_thread = || {
             let _current = gpu.enter().unwrap();
@@ -151,94 +168,4 @@ fn another_branch_never_sees_the_drawing() {
     assert!(
         others.len() == 10 && others.iter().all(|other| scene::pixels(other) == scene::pixels(&nv12(&scene::three())))
     );
-}
-
-fn capturing_a_graph_disturbs_no_neighbour() {
-    let neighbour = Rig::playing(&format!(
-        "appsrc name=in ! {UPLOAD} ! yolov8trt name=y {} ! cudadownload ! video/x-raw ! appsink name=out",
-        colours(TensorRt)
-    ));
-    while_graphs_are_captured(&colours(TensorRt), 5..10, || {
-        neighbour.push(&scene::three());
-        assert_within(&scene::objects_in(&scene::result(&neighbour.pull("out").unwrap())), &THREE, 0.5);
-    });
-}
-
-fn capturing_a_graph_disturbs_no_decoder() {
-    let clip = quoted(data::file("video/adl-rundle-6-1080p.mp4"));
-    // Each run makes a decoder in the detectors' context, allocates its frames, and frees them.
-    let decode = || {
-        let decoder = "qtdemux ! h264parse ! nvh264dec ! video/x-raw(memory:CUDAMemory) ! cudadownload ! video/x-raw";
-        let rig = Rig::new(&format!("filesrc location={clip} ! {decoder} ! appsink name=out sync=false max-buffers=2"));
-        rig.pipeline.set_context(&Context::primary(0).unwrap().unwrap().to_shared());
-        rig.head_for(gst::State::Playing);
-        (0..10).map(|_| blake3::hash(&scene::pixels(&rig.pull("out").unwrap()))).collect::<Vec<_>>()
-    };
-    process::alone(|| {
-        let undisturbed = decode();
-        let mut during = Vec::new();
-        // The decoder spoils this recording, which lasts for its whole life.
-        _ = Stream::new(&device().gpu).unwrap().record(|| {
-            during = decode();
-            Ok(())
-        });
-        assert_eq!(during, undisturbed);
-        while_graphs_are_captured(&real_model(), 10..15, || assert_eq!(decode(), undisturbed));
-    });
-}
-
-/// A real network is recorded on several streams.
-fn real_model() -> String {
-    format!("model={}", quoted(data::model("yolov8n")))
-}
-
-fn the_default_stream_spoils_no_recording() {
-    // SAFETY: the primary context is never released.
-    let wait = || unsafe { wait_for_default_stream(device().gpu.raw()) }.unwrap();
-    process::alone_with(
-        LOGGING,
-        || while_graphs_are_captured(&real_model(), 15..20, wait),
-        |log| assert!(log.contains("recorded a CUDA graph") && !log.contains("no CUDA graph"), "{log}"),
-    );
-}
-
-fn a_spoiled_recording_changes_no_result_and_is_made_again() {
-    let start = |batch: u32| {
-        let model = real_model();
-        let rig =
-            Rig::playing(&format!("appsrc name=in ! yolov8trt {model} max-batch-size={batch} ! appsink name=out"));
-        let picture = crate::reference::decode("bus.jpg");
-        let infer = || {
-            rig.push(&picture);
-            scene::result(&rig.pull("out").unwrap()).detections
-        };
-        let disturbed = std::thread::scope(|scope| {
-            let inferring = scope.spawn(|| (0..20).map(|_| infer()).collect::<Vec<_>>());
-            let _current = device().gpu.enter().unwrap();
-            while !inferring.is_finished() {
-                // SAFETY: a context is current. The call fails during a recording.
-                unsafe { cudarc::driver::sys::cuCtxSynchronize() };
-            }
-            inferring.join().unwrap()
-        });
-        let all: Vec<_> = disturbed.into_iter().chain((0..40).map(|_| infer())).collect();
-        assert!(all[0].len() >= 4 && all.iter().all(|found| *found == all[0]), "{all:?}");
-    };
-    // A recording is brief, so it takes several detectors to be sure of spoiling one.
-    process::alone_with(
-        LOGGING,
-        || (1..20).for_each(start),
-        |log| assert!(log.contains("at a later attempt"), "{log}"),
-    );
-}
-
-/// Repeats `work` while a detector for each batch limit starts in the primary context.
-fn while_graphs_are_captured(model: &str, batches: std::ops::Range<u32>, work: impl Fn()) {
-    std::thread::scope(|scope| {
-        let start = |batch| detect(&format!("{model} max-batch-size={batch}"), (0..3).map(numbered));
-        let starter = scope.spawn(move || batches.for_each(|batch| assert_eq!(start(batch).len(), 3)));
-        while !starter.is_finished() {
-            work();
-        }
-    });
 }

@@ -41,7 +41,7 @@ fn model() -> PathBuf {
 
 fn start(model: &Path, cache: &Path) -> Command {
     let mut child = process::child(&format!("model={} backend=tensorrt cache-dir={}", quoted(model), quoted(cache)));
-    child.env("GST_DEBUG", "yolov8trt:4").env_remove("GST_DEBUG_FILE");
+    child.envs(process::LOGGING.iter().copied()).env_remove("GST_DEBUG_FILE");
     child
 }
 

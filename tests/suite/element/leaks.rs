@@ -12,6 +12,7 @@ use crate::support::{Backend, Need, Suite, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.both(): frames_leave_nothing_behind, pipelines_leave_nothing_behind);
+    tests!(suite.once(Need::Gpu, Need::Elements(&["cudaupload"])): pipelines_in_another_context_leave_nothing_behind);
     let has_tracers = gst::Registry::get().find_plugin("coretracers").is_some();
     tests!(suite.both(Need::Other(has_tracers)): the_leaks_tracer_finds_nothing);
 }
@@ -68,6 +69,18 @@ fn run_once(backend: Backend) {
 
 fn pipelines_leave_nothing_behind(backend: Backend) {
     process::alone(|| assert_flat(backend, length(30, 200), || run_once(backend)));
+}
+
+fn pipelines_in_another_context_leave_nothing_behind() {
+    process::alone(|| {
+        let (frame, context) = super::cuda::in_a_new_context();
+        assert_flat(Backend::TensorRt, length(30, 200), || {
+            let rig = Rig::new(&everything(&colours(Backend::TensorRt)));
+            rig.pipeline.set_context(&context.to_shared());
+            rig.head_for(gst::State::Playing);
+            scene::assert_finds(&rig.ask(&frame), &scene::THREE);
+        });
+    });
 }
 
 fn the_leaks_tracer_finds_nothing(backend: Backend) {

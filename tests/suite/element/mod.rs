@@ -5,6 +5,7 @@ mod engine_cache;
 mod exports;
 mod files;
 mod geometry;
+mod graphs;
 mod isolation;
 mod leaks;
 mod lifecycle;
@@ -20,6 +21,7 @@ use crate::support::Suite;
 
 pub fn add(suite: &mut Suite) {
     cuda::add(suite);
+    graphs::add(suite);
     engine_cache::add(suite);
     exports::add(suite);
     files::add(suite);

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use super::rig::PATIENCE;
 
+/// Makes a child log what the detector does.
+pub const LOGGING: &[(&str, &str)] = &[("GST_DEBUG", "yolov8trt:4")];
 const ROLE: &str = "YOLOV8TRT_CHILD";
 static SCRATCH: OnceLock<PathBuf> = OnceLock::new();
 
