@@ -28,6 +28,7 @@ pub fn all() -> Vec<Trial> {
         a_rotated_video_plays_upright,
         an_odd_size_in_a_rare_format_is_converted,
         a_file_cut_short_is_reported_and_its_frames_are_kept,
+        a_whole_file_is_not_called_short,
     );
     [videos, pictures, probed].into_iter().flatten().collect()
 }
@@ -217,4 +218,16 @@ fn a_file_cut_short_is_reported_and_its_frames_are_kept(scratch: &Scratch) {
     run.wait();
     assert!(["cut short", "corrupt"].iter().any(|words| run.errors().contains(words)), "{}", run.errors());
     assert_eq!(scratch.frames("out.mp4").len(), scratch.lines("out.jsonl").len());
+}
+
+fn a_whole_file_is_not_called_short(scratch: &Scratch) {
+    scratch.clip("plain.mp4", 25, "identity");
+    // qtdemux drops a video track that is under a fifth of its file.
+    ffmpeg(scratch, "ffmpeg", "-i plain.mp4 -f lavfi -i sine=d=4 -c:v copy -c:a aac long-audio.mp4");
+    ffmpeg(scratch, "ffmpeg", "-i plain.mp4 -f lavfi -i sine=d=60 -c:v copy -c:a aac long-audio.mkv");
+    ffmpeg(scratch, "ffmpeg", "-r 0.2 -i plain.mp4 -frames:v 3 -c:v mjpeg slides.mov");
+    for line in ["long-audio.mp4", "long-audio.mkv", "long-audio.mp4 --output out.mp4", "slides.mov"] {
+        let run = scratch.run(line).succeeds();
+        assert!(!run.errors().contains("cut short"), "{line}: {}", run.errors());
+    }
 }

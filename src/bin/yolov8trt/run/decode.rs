@@ -6,18 +6,20 @@ use anyhow::{Result, anyhow};
 use gst::prelude::*;
 
 use super::audio::Soundtracks;
+use super::shortfall::Reach;
 use crate::elements::{self, Pipeline, extend, make, post_error, sink_pad};
 
 fn is_kind(caps: &gst::CapsRef, prefix: &str) -> bool {
     caps.structure(0).is_some_and(|structure| structure.name().starts_with(prefix))
 }
 
-/// Adds a decoder that gives its frames to `target`, and its audio to `soundtracks`.
+/// Adds a decoder that gives its frames to `target`, and its audio to `soundtracks`. `reach` follows every stream.
 pub fn add(
     pipeline: &Pipeline,
     uri: &str,
     target: &gst::Pad,
     soundtracks: Option<Arc<Soundtracks>>,
+    reach: Option<Arc<Reach>>,
 ) -> Result<gst::Element> {
     let decoder = make("uridecodebin", &[])?;
     decoder.set_property("uri", uri);
@@ -31,6 +33,7 @@ pub fn add(
     });
     let video = target.clone();
     decoder.connect_pad_added(move |decoder, pad| {
+        reach.iter().for_each(|reach| reach.follow(pad));
         let caps = pad.current_caps().unwrap_or_else(|| pad.query_caps(None));
         let linked = if is_kind(&caps, "video/x-raw") && !video.is_linked() {
             link_video(pad, &caps, &video)
@@ -76,7 +79,7 @@ impl Decoding {
         sink.set_caps(Some(caps));
         sink.set_wait_on_eos(true);
         pipeline.add(&sink)?;
-        Ok(Self { decoder: add(&pipeline, uri, &sink_pad(&sink), None)?, pipeline, sink })
+        Ok(Self { decoder: add(&pipeline, uri, &sink_pad(&sink), None, None)?, pipeline, sink })
     }
 
     /// The next frame, if one comes within a moment.

@@ -16,6 +16,7 @@ use super::input::{Input, Source};
 use super::paths::{Annotated, Outputs};
 use super::pictures::{self, Album};
 use super::progress::Progress;
+use super::shortfall::Reach;
 use super::video::{self, Audience, Encoding, Fork};
 use super::{Args, recording};
 use crate::elements::{self, EAGER, Failure, Pipeline, extend, make, sink_pad, src_pad};
@@ -44,6 +45,8 @@ struct Running {
     pipeline: Pipeline,
     detector: gst::Element,
     soundtracks: Option<Arc<Soundtracks>>,
+    /// It follows only a video input.
+    reach: Arc<Reach>,
 }
 
 impl Job<'_> {
@@ -64,7 +67,7 @@ impl Job<'_> {
         pipeline.add(&detector)?;
         let muxer = self.add_outputs(&detector, album.as_ref())?;
         let soundtracks = muxer.map(|muxer| Arc::new(Soundtracks::new(muxer, self.voice.clone())));
-        let running = Running { pipeline, detector, soundtracks };
+        let running = Running { pipeline, detector, soundtracks, reach: Arc::default() };
         let feeder = self.add_source(source, album, &running)?;
         announce_an_empty_stream(&running.detector);
 
@@ -130,10 +133,11 @@ impl Job<'_> {
         album: Option<Arc<Album>>,
         running: &'a Running,
     ) -> Result<Option<Feeder<'a>>> {
-        let (Running { pipeline, detector, soundtracks }, voice) = (running, &self.voice);
+        let (Running { pipeline, detector, soundtracks, reach }, voice) = (running, &self.voice);
         Ok(match (source, album) {
             (Source::Video(uri), _) => {
-                decode::add(pipeline, uri, &sink_pad(detector), soundtracks.clone()).map(|_| None)?
+                decode::add(pipeline, uri, &sink_pad(detector), soundtracks.clone(), Some(reach.clone()))
+                    .map(|_| None)?
             }
             (Source::Camera(uri), _) => {
                 let inlet = Inlet::add(pipeline, detector, camera::INLET)?;
@@ -157,8 +161,10 @@ impl Job<'_> {
             let message = bus.timed_pop(gst::ClockTime::try_from(TICK)?);
             match message.as_deref().map(gst::MessageRef::view) {
                 Some(gst::MessageView::Eos(_)) => {
-                    let is_whole_video = deadline.is_none() && matches!(self.input.source, Ok(Source::Video(_)));
-                    progress.shortfall().filter(|_| is_whole_video).inspect(|warning| self.voice.warn(warning));
+                    let duration = progress.duration().filter(|_| deadline.is_none());
+                    duration
+                        .and_then(|duration| running.reach.shortfall(duration))
+                        .inspect(|warning| self.voice.warn(warning));
                     break;
                 }
                 Some(gst::MessageView::Application(note)) if note.has_name(NO_FRAMES) => break,

@@ -20,6 +20,7 @@ mod progress;
 mod recording;
 #[cfg(feature = "rtsp")]
 mod rtsp;
+mod shortfall;
 mod video;
 
 use std::path::PathBuf;

@@ -9,6 +9,7 @@ use gst::prelude::*;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
+use super::shortfall::stream_time;
 use crate::elements::sink_pad;
 
 /// The rate that is shown is the mean over this long.
@@ -68,7 +69,10 @@ impl Progress {
         let pace = if is_silent { "no signal".into() } else { format!("{rate:.1} frames/s") };
         self.bar.set_message(format!("{}, {pace}", self.count_text()));
 
-        self.bar.set_position(self.stream_time().map_or(self.bar.position(), gst::ClockTime::mseconds));
+        let position = *self.position.lock();
+        self.bar.set_position(
+            stream_time(&sink_pad(&self.detector), position).map_or(self.bar.position(), gst::ClockTime::mseconds),
+        );
         if self.bar.length().is_none()
             && let Some(duration) = self.duration()
         {
@@ -79,21 +83,9 @@ impl Progress {
         Ok(())
     }
 
-    fn duration(&self) -> Option<gst::ClockTime> {
+    pub fn duration(&self) -> Option<gst::ClockTime> {
         let duration = sink_pad(&self.detector).peer_query_duration::<gst::ClockTime>();
         duration.filter(|duration| !self.is_camera && !duration.is_zero())
-    }
-
-    fn stream_time(&self) -> Option<gst::ClockTime> {
-        let (pts, event) = (*self.position.lock(), sink_pad(&self.detector).sticky_event::<gst::event::Segment>(0)?);
-        event.segment().downcast_ref::<gst::ClockTime>()?.to_stream_time(pts)
-    }
-
-    /// A warning if the stream is far from the end that its header gives. Demuxers say nothing of a file cut short.
-    pub fn shortfall(&self) -> Option<String> {
-        let [reached, whole] = [self.stream_time()?, self.duration()?].map(gst::ClockTime::seconds_f64);
-        let is_short = whole - reached > (whole / 10.0).max(1.0);
-        is_short.then(|| format!("the video ended at {reached:.1} s of the file's {whole:.1} s; it may be cut short"))
     }
 
     pub fn summary(&self) -> String {

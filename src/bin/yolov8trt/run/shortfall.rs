@@ -1,0 +1,67 @@
+//! Tells a file that was cut short from a whole one, since demuxers say nothing of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gst::ClockTime;
+use gst::prelude::*;
+use parking_lot::{Condvar, Mutex};
+
+/// How long the other streams get to reach their end, once the video has.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How far a file's streams have come. The duration in its header is the longest one's, which may be the audio.
+#[derive(Default)]
+pub struct Reach {
+    state: Mutex<State>,
+    stream_ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    furthest: Option<ClockTime>,
+    open_streams: usize,
+}
+
+impl Reach {
+    pub fn follow(self: &Arc<Self>, pad: &gst::Pad) {
+        self.state.lock().open_streams += 1;
+        let this = self.clone();
+        pad.add_probe(gst::PadProbeType::BUFFER | gst::PadProbeType::EVENT_DOWNSTREAM, move |pad, info| {
+            let (reached, mut state) =
+                (info.buffer().and_then(|buffer| stream_time(pad, end_of(buffer))), this.state.lock());
+            state.furthest = state.furthest.max(reached);
+            if info.event().is_none_or(|event| event.type_() != gst::EventType::Eos) {
+                return gst::PadProbeReturn::Ok;
+            }
+            state.open_streams -= 1;
+            this.stream_ended.notify_all();
+            gst::PadProbeReturn::Remove
+        });
+    }
+
+    /// A warning if every stream has ended far from the file's duration.
+    pub fn shortfall(&self, duration: ClockTime) -> Option<String> {
+        let whole = duration.seconds_f64();
+        let short_end = |state: &State| {
+            state.furthest.map(ClockTime::seconds_f64).filter(|reached| whole - reached > (whole / 10.0).max(1.0))
+        };
+        let mut state = self.state.lock();
+        self.stream_ended.wait_while_for(
+            &mut state,
+            |state| state.open_streams > 0 && short_end(state).is_some(),
+            PATIENCE,
+        );
+        let reached = short_end(&state).filter(|_| state.open_streams == 0)?;
+        Some(format!("it ended at {reached:.1} s of the {whole:.1} s that its header gives; it may be cut short"))
+    }
+}
+
+fn end_of(buffer: &gst::Buffer) -> Option<ClockTime> {
+    buffer.pts().map(|pts| pts.saturating_add(buffer.duration().unwrap_or_default()))
+}
+
+/// A timestamp on this pad as a time in the file.
+pub fn stream_time(pad: &gst::Pad, time: Option<ClockTime>) -> Option<ClockTime> {
+    pad.sticky_event::<gst::event::Segment>(0)?.segment().downcast_ref::<ClockTime>()?.to_stream_time(time)
+}
