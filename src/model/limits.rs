@@ -17,5 +17,7 @@ pub const BATCH: usize = 256;
 pub const INPUT_VALUES: usize = 1 << 29;
 /// Values in one output for one frame.
 pub const OUTPUT_VALUES: usize = 1 << 28;
+/// Values in any one tensor of a graph that runs on the CPU, where a failed allocation ends the process.
+pub const TENSOR_VALUES: usize = 1 << 31;
 /// Candidates that NMS looks at, best first, and so also the most detections in a frame.
 pub const CANDIDATES: usize = 30_000;

@@ -130,12 +130,30 @@ fn what_is_past_a_limit_is_refused_in_little_memory() {
                 graph.outputs[0].name = format!("link{length}");
             })
         };
+        // Only the mean of the large tensor reaches the output.
+        let inner = |op: &str, inputs: &[&str], constant: Tensor| {
+            altered(Backend::Cpu, |graph| {
+                let mean = Node::new("ReduceMean", &["large"], "mean").with_int("keepdims", 0);
+                graph.constants.push(constant);
+                graph.nodes.extend([
+                    Node::new(op, inputs, "large"),
+                    mean,
+                    Node::new("Add", &["output0", "mean"], "sum"),
+                ]);
+                graph.outputs[0].name = "sum".into();
+            })
+        };
+        let sizes = Tensor::from_ints("sizes", &[1, 3, 1 << 16, 1 << 16]);
+        let scales = Tensor::from_floats("scales", &[4], &[1.0, 1.0, 1024.0, 1024.0]);
         assert_eq!(detect(&chain(limits::DEPTH - 20), [scene::three()]).len(), 1);
         let wide = altered(Backend::Cpu, |graph| graph.nodes.resize(limits::NODES + 1, Node::default()));
         for (properties, limit) in [
             (format!("model={} backend=cpu", quoted(sparse(limits::MODEL_BYTES + 1))), limits::MODEL_BYTES as usize),
             (labelled(Backend::Cpu, &sparse(limits::LABEL_FILE_BYTES + 1)), limits::LABEL_FILE_BYTES as usize),
             (wide, limits::NODES),
+            (inner("ConstantOfShape", &["sizes"], sizes.clone()), limits::TENSOR_VALUES),
+            (inner("Resize", &["images", "", "", "sizes"], sizes), limits::TENSOR_VALUES),
+            (inner("Resize", &["images", "", "scales"], scales), limits::TENSOR_VALUES),
             (chain(limits::DEPTH), limits::DEPTH),
             (input([limits::BATCH, 3, 4096, 4096]), limits::INPUT_VALUES),
             (input([1, 3, 32, limits::INPUT_SIDE as usize + 1]), limits::INPUT_SIDE as usize),
