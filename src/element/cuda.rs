@@ -99,7 +99,7 @@ impl Context {
         Ok(Self { api, object, gpu })
     }
 
-    /// A device's primary context. Every pipeline gets the same one, so that they share detectors.
+    /// A device's primary context. Detectors run there, and the GPU takes turns between contexts.
     pub fn primary(ordinal: u32) -> Result<Option<Self>> {
         static WRAPPED: Lazy<Mutex<HashMap<u32, Context>>> = Lazy::new(Mutex::default);
         let Some(api) = API.as_ref() else { return Ok(None) };

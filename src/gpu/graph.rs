@@ -24,7 +24,7 @@ impl Graph {
     pub fn record(primary: &Arc<Gpu>, queue: impl FnOnce(&Stream) -> Result<()>) -> Result<Self> {
         secluded(primary, |stream| {
             let green = stream.gpu();
-            ensure!(!Arc::ptr_eq(green, primary), "graphs need green contexts; install NVIDIA's driver 550 or later");
+            ensure!(!Arc::ptr_eq(green, primary), "there is no green context to record one in");
             // In the other modes, an allocation by a decoder's thread could spoil the recording, or fail because of it.
             let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
             let mut recording = null_mut();
@@ -61,6 +61,7 @@ impl Graph {
                 check(sys::cuGraphNodeGetType(node, &mut kind), ACTION)?;
                 if kind == CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL {
                     check(sys::cuGraphKernelNodeGetParams_v2(node, launch.as_mut_ptr()), ACTION)?;
+                    // The header says that `func` overrides `ctx`. Driver 580 reads back the primary context after this.
                     let launch = sys::CUDA_KERNEL_NODE_PARAMS { ctx: primary.raw().cast(), ..launch.assume_init() };
                     check(sys::cuGraphKernelNodeSetParams_v2(node, &launch), ACTION)?;
                 }

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use anyhow::{Result, ensure};
 use cudarc::driver::sys;
@@ -35,26 +35,38 @@ pub fn secluded<T>(primary: &Arc<Gpu>, work: impl FnOnce(&Stream) -> T) -> Resul
             done
         }
         Err(error) => {
-            log::info!("no green context: {error:#}");
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| log::warn!("CUDA gives no green context: {error:#}"));
             run(&Stream::new(primary)?)
         }
     }
 }
 
-/// One that has every multiprocessor, and lasts as long as the process.
+/// Owns a `CUgreenCtx`.
+struct Green(usize);
+
+impl Drop for Green {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner, and each stream in the context holds it through its `Gpu`.
+        unsafe { sys::cuGreenCtxDestroy(self.0 as sys::CUgreenCtx) };
+    }
+}
+
+/// One that has every multiprocessor.
 fn green_context(primary: &Gpu) -> Result<Arc<Gpu>> {
     const ACTION: &str = "making a green context";
-    ensure!(primary.driver_version()? >= HAS_GREEN_CONTEXTS, "the driver is older than CUDA 12.4");
+    ensure!(primary.driver_version()? >= HAS_GREEN_CONTEXTS, "install NVIDIA's driver 550 or later");
     let (device, kind) = (primary.ordinal as i32, sys::CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
     let flags = sys::CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM as u32;
     let mut whole = MaybeUninit::zeroed();
     let (mut description, mut green, mut context) = (null_mut(), null_mut(), null_mut());
-    // SAFETY: the pointers are to locals, each call takes what the last one wrote, and the context is never destroyed.
+    // SAFETY: the pointers are to locals, each call takes what the last one wrote, and `owner` keeps the context.
     unsafe {
         primary.call(ACTION, || sys::cuDeviceGetDevResource(device, whole.as_mut_ptr(), kind))?;
         primary.call(ACTION, || sys::cuDevResourceGenerateDesc(&mut description, whole.as_mut_ptr(), 1))?;
         primary.call(ACTION, || sys::cuGreenCtxCreate(&mut green, description, device, flags))?;
+        let owner = Green(green as usize);
         primary.call(ACTION, || sys::cuCtxFromGreenCtx(&mut context, green))?;
-        Gpu::adopt(context.cast(), ())
+        Gpu::adopt(context.cast(), owner)
     }
 }

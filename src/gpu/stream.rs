@@ -11,9 +11,6 @@ use cudarc::driver::sys;
 
 use super::{DeviceBuffer, Gpu, Kernel};
 
-/// The first driver that can record overlapping kernels in a graph: CUDA 12.3.
-const RECORDS_OVERLAPS: u32 = 12_030;
-
 /// How a thread waits for the GPU.
 #[derive(Clone, Copy)]
 pub enum Wait {
@@ -100,7 +97,7 @@ impl Stream {
         threads: u32,
         arguments: &T,
     ) -> Result<()> {
-        let overlaps = self.gpu.capability >= 90 && self.gpu.driver_version()? >= RECORDS_OVERLAPS;
+        let overlaps = self.gpu.capability >= 90;
         // SAFETY: the caller's promise.
         unsafe { self.queue_kernel(kernel, grid, threads, arguments, overlaps) }
     }

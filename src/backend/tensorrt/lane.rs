@@ -167,17 +167,19 @@ impl Lane {
             let queued = workspace.queue(stream, &self.plan, &mut runner);
             stream.wait(Wait::Sleep).and(queued)
         })??;
-        let first_stale = if larger.is_some() { 0 } else { self.recordings.len() };
+        if larger.is_some() {
+            self.recordings.iter_mut().for_each(|recording| recording.graph = None);
+        }
         let outgrown = larger.and_then(|larger| self.workspace.replace(larger));
         self.recordings.push(Recording { graph: None, runner });
-        self.record(first_stale);
+        self.record();
         Ok(outgrown)
     }
 
-    /// Records graphs from this position on. An engine whose shapes depend on its data, as with NMS inside, gets none.
-    fn record(&mut self, first: usize) {
+    /// Records the missing graphs. An engine whose shapes depend on its data, as with NMS inside, gets none.
+    fn record(&mut self) {
         let Some(workspace) = &self.workspace else { return };
-        for Recording { graph, runner } in &mut self.recordings[first..] {
+        for Recording { graph, runner } in self.recordings.iter_mut().filter(|each| each.graph.is_none()) {
             *graph = Graph::record(self.stream.gpu(), |stream| workspace.queue(stream, &self.plan, runner))
                 .inspect(|_| log::info!("recorded a CUDA graph for batches of {}", runner.batch()))
                 .inspect_err(|error| log::warn!("running with no CUDA graph, which is slower: {error:#}"))

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use gst::prelude::*;
 use gstyolov8trt::backend::tensorrt::{Library, shims};
 use gstyolov8trt::cache::Cache;
-use gstyolov8trt::gpu::{Gpu, nvrtc_version};
+use gstyolov8trt::gpu::{Gpu, Graph, nvrtc_version};
 use gstyolov8trt::{element, publish};
 
 use crate::elements::is_installed;
@@ -56,6 +56,10 @@ pub fn examine() -> Report {
     // With no GPU at all the CPU takes over, but a GPU that cannot be used is an error.
     let for_gpu = if matches!(Gpu::count(), Ok(0)) { Optional } else { Essential };
     report.add("NVIDIA GPU", for_gpu, gpus());
+    if let Ok(gpu) = Gpu::primary(0) {
+        let recorded = Graph::record(&gpu, |_| Ok(())).map(|_| "available".into());
+        report.add("CUDA graphs", Optional, recorded.context("a live frame is slower; they need driver 550 or later"));
+    }
     report.add("TensorRT support", for_gpu, built_shims());
     report.add("TensorRT", for_gpu, Library::get().map(|library| library.name.clone()));
     if let Ok(library) = Library::get() {

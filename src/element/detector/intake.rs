@@ -218,18 +218,15 @@ impl Intake {
         else {
             return Ok(Space::Host);
         };
-        if Arc::ptr_eq(&context.gpu, &device.gpu) {
-            return Ok(Space::Device);
-        }
-        let primary = Gpu::primary(context.gpu.ordinal)?;
-        let is_in_reach = Arc::ptr_eq(&context.gpu, &primary) || {
-            let ask = || anyhow::Ok(primary.reaches(Mapping::read(buffer, picture, Space::Device)?.addresses()[0]));
-            *self.reaches_other_contexts.get_or_try_init(ask)?
-        };
-        if !Arc::ptr_eq(&primary, &device.gpu) {
+        let ordinal = context.gpu.ordinal;
+        let moved_to = (ordinal != device.gpu.ordinal).then(|| Gpu::primary(ordinal)).transpose()?;
+        let primary = moved_to.as_ref().unwrap_or(&device.gpu);
+        let ask = || anyhow::Ok(primary.reaches(Mapping::read(buffer, picture, Space::Device)?.addresses()[0]));
+        let is_in_reach = Arc::ptr_eq(&context.gpu, primary) || *self.reaches_other_contexts.get_or_try_init(ask)?;
+        if let Some(gpu) = moved_to {
             self.retire_detectors(0);
             if let Target::Gpu { device, .. } = &mut self.setup.target {
-                device.gpu = primary;
+                device.gpu = gpu;
             }
         }
         Ok(if is_in_reach { Space::Device } else { Space::Host })

@@ -1,9 +1,12 @@
 //! CUDA graphs, ours and TensorRT's, that are recorded while others use the GPU.
 
+use std::sync::atomic::AtomicBool;
+
 use cudarc::driver::sys::cuCtxSynchronize;
 use gst::prelude::*;
+use gstyolov8trt::backend::tensorrt::{self, Library, engine};
 use gstyolov8trt::element::cuda::Context;
-use gstyolov8trt::gpu::{Graph, Stream, Wait, wait_for_default_stream};
+use gstyolov8trt::gpu::{DeviceBuffer, Graph, Stream, Wait, secluded, wait_for_default_stream};
 
 use super::cuda::UPLOAD;
 use crate::support::Backend::TensorRt;
@@ -15,7 +18,8 @@ use crate::support::{Need, Suite, data, device, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.once(Need::Gpu): a_failed_recording_leaves_the_next_sound);
-    tests!(suite.once(Need::Gpu, Need::Data): detectors_start_while_the_context_is_synchronised);
+    tests!(suite.once(Need::Gpu, Need::Data):
+        detectors_start_while_the_context_is_synchronised, an_engine_gives_the_same_with_no_graph);
     tests!(suite.once(Need::Gpu, Need::Data, Need::Elements(&["nvh264dec"])): detectors_start_beside_decoders);
     tests!(suite.once(Need::Gpu, Need::Data, Need::Elements(&["cudaupload", "cudadownload"])):
         detectors_start_beside_a_running_one);
@@ -34,6 +38,36 @@ fn a_failed_recording_leaves_the_next_sound() {
         unsafe { graph.launch(&stream) }.unwrap();
         assert_eq!(stream.download::<u8>(&buffer).unwrap(), [0; 4]);
     });
+}
+
+/// An engine is set up in green contexts, and runs in the primary one when it cannot be recorded.
+fn an_engine_gives_the_same_with_no_graph() {
+    let (device, stream) = (device(), Stream::new(&device().gpu).unwrap());
+    let onnx = std::fs::read(data::model("yolov8n")).unwrap();
+    let plan = engine::build(Library::get().unwrap(), Some(&device.gpu), &onnx, &AtomicBool::new(false)).unwrap();
+    let open = |engine: &_| Ok((engine::Context::new(engine, None)?, engine::Engine::scratch_bytes(engine)?));
+    let (mut context, scratch_bytes) = tensorrt::with_engine(&device, &plan, open).unwrap();
+    let ramp: Vec<f32> = (0..context.input.frame_bytes() / 4).map(|at| (at % 251) as f32 / 251.0).collect();
+    let input = stream.upload(&ramp).unwrap();
+    let [output, scratch] =
+        [context.outputs[0].frame_bytes(), scratch_bytes].map(|size| DeviceBuffer::new(&device.gpu, size).unwrap());
+    // SAFETY: the buffers have the engine's sizes, and outlive each download, which waits.
+    let mut queue = |stream: &Stream| unsafe {
+        stream.clear(&output)?;
+        context.enqueue(input.address(), &[output.address()], (scratch.address(), scratch_bytes), stream)
+    };
+    let mut run = |stream: &Stream| queue(stream).and_then(|()| stream.download::<f32>(&output)).unwrap();
+    let (first, direct) = (secluded(&device.gpu, &mut run).unwrap(), run(&stream));
+    let spoiled = Graph::record(&device.gpu, |stream| queue(stream).and_then(|()| stream.wait(Wait::Spin)));
+    assert!(spoiled.is_err());
+    let after_failure = queue(&stream).and_then(|()| stream.download::<f32>(&output)).unwrap();
+    let graph = Graph::record(&device.gpu, queue).unwrap();
+    // SAFETY: as above.
+    let recorded = stream.clear(&output).and_then(|()| unsafe { graph.launch(&stream) });
+    let recorded = recorded.and_then(|()| stream.download::<f32>(&output)).unwrap();
+    assert!(
+        first.iter().any(|&value| value > 100.0) && [direct, after_failure, recorded].iter().all(|each| *each == first)
+    );
 }
 
 fn detectors_start_while_the_context_is_synchronised() {
