@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::limits;
 use super::onnx::{File, Graph, Index, Tensor};
+use super::rewrite::without_integer_products;
 
 /// A tensor's shape and values.
 pub type Array = (Vec<usize>, Vec<f32>);
@@ -24,7 +25,7 @@ impl Interpreter {
             check_size(node.output(), sizes.into_iter().filter_map(|size| size.try_into().ok()).collect())?;
         }
         let tensors: Vec<String> = graph.nodes.iter().flat_map(|node| node.outputs.clone()).collect();
-        let bytes = file.encode_with(graph);
+        let bytes = file.encode_with(without_integer_products(graph));
         // rten's shape inference overflows on absurd dimensions.
         let model =
             std::panic::catch_unwind(|| rten::ModelOptions::with_all_ops().prepack_weights(true).load(bytes))

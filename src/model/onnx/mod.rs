@@ -15,6 +15,7 @@ pub use proto::*;
 pub use tidy::tidy;
 
 pub const FLOAT: i32 = 1;
+pub const INT32: i32 = 6;
 pub const INT64: i32 = 7;
 pub const HALF: i32 = 10;
 
