@@ -32,15 +32,31 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<String>> {
     Ok(without_list_marks(&names).unwrap_or(names))
 }
 
-/// The names of a numbered or bulleted list, as copied from a dataset's YAML file.
+/// The names of a numbered or bulleted list, as copied from a dataset's YAML file, a document or a spreadsheet.
 fn without_list_marks(lines: &[String]) -> Option<Vec<String>> {
-    let name = |(class, line): (usize, &String)| {
-        let numbered = line.strip_prefix(&class.to_string()).map(|rest| rest.strip_prefix(':').unwrap_or(rest));
-        let name = numbered.or(line.strip_prefix('-'))?.strip_prefix([' ', '\t'])?.trim_start();
-        let unquoted = ['"', '\''].iter().find_map(|&quote| name.strip_prefix(quote)?.strip_suffix(quote));
-        Some(unquoted.unwrap_or(name).to_owned())
+    let counted_from = |first: usize| -> Option<Vec<String>> {
+        let name = |(number, line): (usize, &String)| {
+            let after_mark = |rest| after_number(rest, first == 0);
+            let name = line
+                .strip_prefix(&number.to_string())
+                .map_or_else(|| after_space(line.strip_prefix('-')?), after_mark)?;
+            let unquoted = ['"', '\''].iter().find_map(|&quote| name.strip_prefix(quote)?.strip_suffix(quote));
+            Some(unquoted.unwrap_or(name).to_owned())
+        };
+        (first..).zip(lines).map(name).collect()
     };
-    lines.iter().enumerate().map(name).collect()
+    counted_from(0).or_else(|| counted_from(1))
+}
+
+/// `1 euro` and `1,5 l` are names, so a bare space marks only a list that counts from 0, and a comma never a decimal.
+fn after_number(rest: &str, may_be_bare: bool) -> Option<&str> {
+    let after_comma = rest.strip_prefix(',').filter(|name| name.starts_with(|first: char| !first.is_ascii_digit()));
+    let marked = rest.strip_prefix([':', '.', ')']).or(may_be_bare.then_some(rest));
+    after_comma.map(str::trim_start).or_else(|| after_space(marked?))
+}
+
+fn after_space(text: &str) -> Option<&str> {
+    text.strip_prefix([' ', '\t']).map(str::trim_start)
 }
 
 /// A set of classes, one bit each. The kernels read this layout.
@@ -119,6 +135,9 @@ mod tests {
             "traffic light\n人\n\x1a",
             "  0: traffic light\n  1: '人'",
             "0\ttraffic light\n1  人",
+            "1: traffic light\n2: 人",
+            "1. traffic light\n2. 人",
+            "0,\"traffic light\"\n1, 人",
             "- \"traffic light\"\n- 人",
         ];
         for bytes in saved.iter().map(|text| text.as_bytes()).chain([&utf16[..]]) {
@@ -129,6 +148,8 @@ mod tests {
     #[test]
     fn names_that_begin_with_numbers_stay_whole() {
         assert_eq!(parse(b"1 euro\n2 euro").unwrap(), ["1 euro", "2 euro"]);
+        assert_eq!(parse(b"0,5 l\n1,5 l").unwrap(), ["0,5 l", "1,5 l"]);
+        assert_eq!(parse(b"1.5 V\n2.5 V").unwrap(), ["1.5 V", "2.5 V"]);
         assert_eq!(parse(b"0\n1").unwrap(), ["0", "1"]);
     }
 

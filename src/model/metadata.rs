@@ -25,7 +25,9 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn from_onnx(entries: &[onnx::Entry]) -> Result<Self> {
-        let value = |text: &str| literal::parse(text).unwrap_or_else(|| text.into());
+        let value = |text: &str| {
+            serde_json::from_str(text).ok().or_else(|| literal::parse(text)).unwrap_or_else(|| text.into())
+        };
         Self::from_json(&entries.iter().map(|entry| (entry.key.clone(), value(&entry.value))).collect())
     }
 
@@ -70,4 +72,17 @@ fn names(value: &Value) -> Result<Vec<String>> {
     };
     ensure!(!names.is_empty(), "there are none");
     Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_may_be_python_or_json() {
+        for value in ["{0: '😀'}", r#"{"0": "\ud83d\ude00"}"#] {
+            let metadata = Metadata::from_onnx(&[onnx::Entry { key: "names".into(), value: value.into() }]).unwrap();
+            assert_eq!(metadata.names.unwrap(), ["😀"]);
+        }
+    }
 }
