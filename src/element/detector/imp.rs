@@ -172,7 +172,7 @@ impl Yolov8Trt {
                 forwarded
             }
             _ if event.is_serialized() => {
-                self.streaming.lock().as_mut().ok_or(gst::FlowError::Flushing)?.intake.observe(&event)?;
+                self.streaming.lock().as_mut().ok_or(gst::FlowError::Flushing)?.intake.observe(&self.sink, &event)?;
                 run.flow.push_event(event)
             }
             _ => self.forward(event),

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, anyhow};
 use gst_video::{VideoInfo, VideoOrientationMethod};
 use once_cell::unsync::OnceCell;
 
+use super::direction;
 use super::finisher::{Format, Frame};
 use super::flow::Flow;
 use super::outlets::FlowResult;
@@ -97,7 +98,7 @@ impl Intake {
     }
 
     /// Notes what a serialized event says about the frames after it. Refuses caps that cannot be read.
-    pub fn observe(&mut self, event: &gst::Event) -> Result<(), gst::FlowError> {
+    pub fn observe(&mut self, sink: &gst::Pad, event: &gst::Event) -> Result<(), gst::FlowError> {
         match event.view() {
             gst::EventView::Caps(caps) => {
                 let format = VideoInfo::from_caps(caps.caps()).map(|info| Format { caps: caps.caps_owned(), info });
@@ -106,7 +107,7 @@ impl Intake {
             }
             gst::EventView::Segment(segment) => self.segment = segment.segment().downcast_ref().cloned(),
             gst::EventView::Tag(tags) => {
-                self.tagged_direction = direction_in(tags.tag()).unwrap_or(self.tagged_direction)
+                self.tagged_direction = direction::tagged(tags.tag(), sink).unwrap_or(self.tagged_direction)
             }
             gst::EventView::StreamStart(_) => {
                 (self.tagged_direction, self.is_first, self.since_inferred) =
@@ -193,21 +194,8 @@ impl Intake {
     }
 
     fn orientation(&self, settings: &Settings) -> Result<Orientation> {
-        use VideoOrientationMethod as Method;
-        let direction =
-            if settings.video_direction == Method::Auto { self.tagged_direction } else { settings.video_direction };
-        let (transposed, mirror_x, mirror_y) = match direction {
-            Method::Identity => (false, false, false),
-            Method::_90r => (true, false, true),
-            Method::_180 => (false, true, true),
-            Method::_90l => (true, true, false),
-            Method::Horiz => (false, true, false),
-            Method::Vert => (false, false, true),
-            Method::UlLr => (true, false, false),
-            Method::UrLl => (true, true, true),
-            _ => bail!("video-direction=custom is not supported; choose auto or one of the turns and flips"),
-        };
-        Ok(Orientation { transposed, mirror_x, mirror_y })
+        let follows_tags = settings.video_direction == VideoOrientationMethod::Auto;
+        direction::orientation(if follows_tags { self.tagged_direction } else { settings.video_direction })
     }
 
     /// Moves to the GPU that a frame is on, where the settings allow. Says where the frame is to be read.
@@ -294,19 +282,4 @@ impl Intake {
         self.filter = Some((settings.clone(), filter.clone()));
         Ok(filter)
     }
-}
-
-fn direction_in(tags: &gst::TagListRef) -> Option<VideoOrientationMethod> {
-    use VideoOrientationMethod as Method;
-    Some(match tags.get::<gst::tags::ImageOrientation>()?.get() {
-        "rotate-0" => Method::Identity,
-        "rotate-90" => Method::_90r,
-        "rotate-180" => Method::_180,
-        "rotate-270" => Method::_90l,
-        "flip-rotate-0" => Method::Horiz,
-        "flip-rotate-90" => Method::UrLl,
-        "flip-rotate-180" => Method::Vert,
-        "flip-rotate-270" => Method::UlLr,
-        _ => return None,
-    })
 }

@@ -10,6 +10,7 @@
 //! thread then completes it (`finisher`) and hands it to every output's backlog, from which `output` pushes it.
 
 mod context;
+mod direction;
 mod finisher;
 mod flow;
 mod imp;

@@ -16,7 +16,7 @@ pub fn add(suite: &mut Suite) {
     );
     tests!(suite.both(Need::Elements(&["videoflip"])): every_direction_is_the_one_that_videoflip_shows);
     tests!(suite.both(Need::Elements(&["jpegenc", "jpegdec", "qtmux", "qtdemux"])):
-        a_rotated_movie_is_analysed_upright,
+        a_rotated_movie_is_analysed_upright, a_turn_made_upstream_is_not_made_again,
     );
 }
 
@@ -132,6 +132,20 @@ fn every_direction_is_the_one_that_videoflip_shows(backend: Backend) {
         // The pixels turn the same way as the boxes, so objects are found where they are stored.
         finder.detector().set_property_from_str("video-direction", direction);
         assert_finds(&finder.ask(&scene::three()), &THREE);
+    }
+}
+
+fn a_turn_made_upstream_is_not_made_again(backend: Backend) {
+    let blank = scene::frame([128; 2], &[]);
+    let turned = objects(&detect(&format!("{} video-direction=90r", upright_box(backend)), [blank.clone()])[0]);
+    for (flip, expected) in [("auto", vec![(0, UPRIGHT)]), ("90r", vec![(0, UPRIGHT)]), ("identity", turned)] {
+        let source = format!("appsrc name=in ! videoflip video-direction={flip} ! queue");
+        let rig = Rig::playing(&to_json(&upright_box(backend)).replace("appsrc name=in", &source));
+        rig.ask(&blank);
+        let mut tags = gst::TagList::new();
+        tags.make_mut().add::<gst::tags::ImageOrientation>(&"rotate-90", gst::TagMergeMode::Replace);
+        assert!(rig.pad("in", "src").push_event(gst::event::Tag::new(tags)));
+        assert_finds(&rig.ask(&blank), &expected);
     }
 }
 
