@@ -16,7 +16,14 @@ for n in "${!images[@]}"; do
   ln -s "$(realpath -- "${images[n]}")" "$numbered/in-$n"
 done
 
-"${launch[@]}" multifilesrc "location=$(quoted "$numbered/in-%d")" caps=image/jpeg,framerate=1/1 \
+read_all=(multifilesrc "location=$(quoted "$numbered/in-%d")" "caps=image/jpeg,framerate=1/1")
+
+# jpegdec ignores EXIF, and jpegparse's tag would last into the next picture.
+tags=$(LC_ALL=C gst-launch-1.0 -t "${read_all[@]}" ! jpegparse ! fakesink 2>&1 || true)
+turned='image orientation: (flip|rotate-[^0])'
+[[ ! $tags =~ $turned ]] || fail "$2 has a photo that its EXIF orientation turns; use: yolov8trt run FOLDER"
+
+"${launch[@]}" "${read_all[@]}" \
   ! jpegdec idct-method=islow ! "${detector[@]}" name=y \
   y.overlay ! videoconvert ! jpegenc ! multifilesink "location=$(quoted "$numbered/out-%d")" \
   y.json ! "${print_json[@]}"

@@ -71,6 +71,15 @@ def test_images(model: Path, images: list[Path], folder: Path, tmp_path: Path) -
         assert is_annotated(picture)
 
 
+def test_a_turned_photo_is_not_read_sideways(model: Path, images: list[Path], folder: Path) -> None:
+    turn_right = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0"
+    plain = images[1].read_bytes()
+    images[1].write_bytes(plain[:2] + turn_right + plain[2:])
+    outcome = attempt(RECIPES / "images.sh", model, folder, folder / "out")
+    assert outcome.returncode == 1
+    assert "EXIF" in outcome.stderr
+
+
 def test_a_broken_image_misnames_nothing(model: Path, images: list[Path], folder: Path) -> None:
     images[1].write_text("not a picture")
     assert attempt(RECIPES / "images.sh", model, folder, folder / "out").returncode != 0
