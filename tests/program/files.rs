@@ -22,6 +22,8 @@ pub fn all() -> Vec<Trial> {
     let pictures = trials!(has_codecs() && has_elements("jpegenc pngenc") =>
         a_folder_may_mix_sizes_formats_and_bad_files,
         a_photo_is_turned_by_its_exif,
+        every_kind_of_picture_gives_the_same,
+        a_picture_cut_short_or_too_large_is_refused,
     );
     let probed = trials!(has_codecs() && has_program("ffmpeg") && has_program("ffprobe") =>
         audio_and_timing_are_kept,
@@ -29,6 +31,7 @@ pub fn all() -> Vec<Trial> {
         an_odd_size_in_a_rare_format_is_converted,
         a_file_cut_short_is_reported_and_its_frames_are_kept,
         a_whole_file_is_not_called_short,
+        a_bare_stream_is_recorded_whole,
     );
     [videos, pictures, probed].into_iter().flatten().collect()
 }
@@ -159,6 +162,33 @@ fn a_photo_is_turned_by_its_exif(scratch: &Scratch) {
     assert!(picture.size() == [96, 160] && picture.is_red(72, 100), "{:?}", picture.size());
 }
 
+fn every_kind_of_picture_gives_the_same(scratch: &Scratch) {
+    fs::create_dir(scratch.path("in")).unwrap();
+    scratch.write("first.png", &format!("{} ! videoconvert ! pngenc ! filesink name=file", scene(1)));
+    let picture = image::open(scratch.path("first.png")).unwrap();
+    let plain = picture.to_rgb8();
+    ["a.bmp", "b.tiff", "c.webp"].iter().for_each(|name| plain.save(scratch.path(&format!("in/{name}"))).unwrap());
+    picture.to_rgb16().save(scratch.path("in/deep.png")).unwrap();
+    // A picture is known by its content.
+    fs::copy(scratch.path("first.png"), scratch.path("in/renamed.jfif")).unwrap();
+    scratch.run("in --json out.jsonl").succeeds();
+    let lines = scratch.lines("out.jsonl");
+    assert_finds(&lines[0], BOX);
+    assert!(lines.len() == 5 && lines.iter().all(|line| line["detections"] == lines[0]["detections"]), "{lines:?}");
+}
+
+fn a_picture_cut_short_or_too_large_is_refused(scratch: &Scratch) {
+    let noise = image::RgbImage::from_fn(256, 256, |x, y| [(x * y) as u8; 3].into());
+    noise.save(scratch.path("in.jpg")).unwrap();
+    let whole = fs::read(scratch.path("in.jpg")).unwrap();
+    fs::write(scratch.path("in.jpg"), &whole[..whole.len() / 2]).unwrap();
+    scratch.run("in.jpg").fails_with("cut short");
+    image::RgbImage::from_pixel(64, 64, [128; 3].into()).save(scratch.path("grey.jpg")).unwrap();
+    scratch.run("grey.jpg").succeeds();
+    image::RgbImage::new(16_385, 1).save(scratch.path("wide.png")).unwrap();
+    scratch.run("wide.png").fails_with("16384");
+}
+
 fn ffmpeg(scratch: &Scratch, program: &str, words: &str) -> String {
     let mut command = Command::new(program);
     command.args(["-v", "error"]).args(words.split_whitespace());
@@ -226,8 +256,23 @@ fn a_whole_file_is_not_called_short(scratch: &Scratch) {
     ffmpeg(scratch, "ffmpeg", "-i plain.mp4 -f lavfi -i sine=d=4 -c:v copy -c:a aac long-audio.mp4");
     ffmpeg(scratch, "ffmpeg", "-i plain.mp4 -f lavfi -i sine=d=60 -c:v copy -c:a aac long-audio.mkv");
     ffmpeg(scratch, "ffmpeg", "-r 0.2 -i plain.mp4 -frames:v 3 -c:v mjpeg slides.mov");
-    for line in ["long-audio.mp4", "long-audio.mkv", "long-audio.mp4 --output out.mp4", "slides.mov"] {
+    ffmpeg(scratch, "ffmpeg", "-i plain.mp4 -c copy -output_ts_offset 3600 late.mkv");
+    for line in ["late.mkv", "long-audio.mp4", "long-audio.mkv", "long-audio.mp4 --output out.mp4", "slides.mov"] {
         let run = scratch.run(line).succeeds();
         assert!(!run.errors().contains("cut short"), "{line}: {}", run.errors());
+    }
+}
+
+fn a_bare_stream_is_recorded_whole(scratch: &Scratch) {
+    scratch.clip("plain.mp4", 6, "identity");
+    ffmpeg(scratch, "ffmpeg", "-i plain.mp4 -c:v mjpeg untimed.mjpeg");
+    let parts = [25, 30].map(|rate| {
+        ffmpeg(scratch, "ffmpeg", &format!("-r {rate} -i plain.mp4 -frames:v 3 {rate}.h264"));
+        fs::read(scratch.path(&format!("{rate}.h264"))).unwrap()
+    });
+    fs::write(scratch.path("two-rates.h264"), parts.concat()).unwrap();
+    for (input, output) in [("untimed.mjpeg", "a.mp4"), ("untimed.mjpeg", "b.mkv"), ("two-rates.h264", "c.mkv")] {
+        scratch.run(&format!("{input} --output {output}")).succeeds();
+        assert_eq!(scratch.frames(output).len(), 6, "{output}");
     }
 }

@@ -84,7 +84,11 @@ impl Camera<'_> {
             (heard, patience, history.retry_after) = (Instant::now(), NEXT_FRAME_PATIENCE, Duration::ZERO);
             let rate = || sample.caps()?.structure(0)?.get("framerate").ok();
             let rate = *history.rate.get_or_insert_with(|| rate().unwrap_or(gst::Fraction::new(0, 1)));
-            if !sample.buffer_owned().is_some_and(|buffer| self.inlet.push(&sample, buffer, rate)) {
+            if !sample
+                .caps()
+                .zip(sample.buffer_owned())
+                .is_some_and(|(caps, buffer)| self.inlet.push(caps, buffer, rate))
+            {
                 break;
             }
         }

@@ -65,7 +65,7 @@ fn link_video(pad: &gst::Pad, caps: &gst::Caps, target: &gst::Pad) -> Result<()>
     extend(pad, converter.as_slice(), Some(target))
 }
 
-/// A pipeline that only decodes, for an input that is opened many times while the detector's pipeline plays on.
+/// A pipeline that only decodes, for a camera that is opened many times while the detector's pipeline plays on.
 pub struct Decoding {
     pub pipeline: Pipeline,
     pub decoder: gst::Element,
@@ -108,10 +108,10 @@ impl Inlet {
     }
 
     /// Sends a frame on at a nominal rate. False once the pipeline takes no more.
-    pub fn push(&self, sample: &gst::Sample, buffer: gst::Buffer, rate: gst::Fraction) -> bool {
-        let mut caps = sample.caps_owned();
-        caps.iter_mut().for_each(|caps| caps.make_mut().set("framerate", rate));
-        self.source.set_caps(caps.as_ref());
+    pub fn push(&self, caps: &gst::CapsRef, buffer: gst::Buffer, rate: gst::Fraction) -> bool {
+        let mut caps = caps.to_owned();
+        caps.make_mut().set("framerate", rate);
+        self.source.set_caps(Some(&caps));
         self.source.push_buffer(buffer).is_ok()
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 const CAMERA_SCHEMES: [&str; 6] = ["rtsp", "rtmp", "rtp", "srt", "udp", "v4l2"];
-const PICTURE_EXTENSIONS: [&str; 7] = ["jpg", "jpeg", "png", "bmp", "webp", "tif", "tiff"];
+const PICTURE_EXTENSIONS: [&str; 9] = ["jpg", "jpeg", "jfif", "mpo", "png", "bmp", "webp", "tif", "tiff"];
 
 pub enum Source {
     /// A URI that has an end.
@@ -66,7 +66,7 @@ pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-pub fn file_uri(path: &Path) -> Result<String> {
+fn file_uri(path: &Path) -> Result<String> {
     Ok(glib::filename_to_uri(std::path::absolute(path)?, None)?.into())
 }
 
@@ -91,6 +91,10 @@ fn local(path: &Path) -> Result<Source> {
     }
     if !metadata.is_dir() {
         ensure!(!metadata.is_file() || metadata.len() > 0, "the file is empty");
+        ensure!(
+            extension(path) != "gif" || gst::version().1 != 22,
+            "GStreamer 1.22 never finds the end of a GIF; convert it first, as with: ffmpeg -i FILE.gif FILE.mp4"
+        );
         return Ok(if is_picture(path) { Source::Pictures(vec![path.into()]) } else { Source::Video(file_uri(path)?) });
     }
     let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());

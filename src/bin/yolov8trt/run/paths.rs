@@ -78,7 +78,7 @@ impl Claims {
         ensure!(!self.read.contains(&identity), "{shown} is an input, and is never overwritten; choose another path");
         ensure!(
             self.written.insert(identity),
-            "{shown} would be written twice; put {{number}} or {{name}} in the path"
+            "{shown} would be written twice; put {{number}} or {{name}} in the path, and give pictures distinct names"
         );
         ensure!(self.overwrite || !path.is_file(), "{shown} exists; choose another path, or add --overwrite");
         // A pipe or a device loses nothing by being opened.

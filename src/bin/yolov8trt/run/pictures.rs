@@ -1,7 +1,5 @@
 //! Plays pictures as the frames of one stream. Each is decoded by itself, so formats and sizes may be mixed.
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,10 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 use gst::ClockTime;
 use gst::prelude::*;
+use gst_video::{VideoFormat, VideoInfo};
+use gstyolov8trt::frame::MAX_SIDE;
+use image::{DynamicImage, ImageDecoder, ImageReader};
 
 use super::console::Voice;
-use super::decode::{Decoding, Inlet};
-use super::input::file_uri;
+use super::decode::Inlet;
 use crate::elements::src_pad;
 
 pub const INLET: &[(&str, &str)] = &[("block", "true")];
@@ -52,7 +52,7 @@ impl Album {
         self.clone().tag_orientations(&src_pad(&inlet.source));
         let mut failures = 0;
         for (index, file) in (0..).zip(&self.files).take_while(|_| !halt.load(Ordering::Relaxed)) {
-            let (sample, mut buffer) = match decode(file, &inlet.caps) {
+            let (caps, mut buffer) = match decode(file) {
                 Ok(decoded) => decoded,
                 Err(error) if self.files.len() == 1 => return Err(error),
                 Err(error) => {
@@ -65,7 +65,7 @@ impl Album {
             stamped.set_pts(self.period() * index);
             stamped.set_dts(None);
             stamped.set_duration(self.period());
-            if !inlet.push(&sample, buffer, i32::from(self.rate).into()) {
+            if !inlet.push(&caps, buffer, i32::from(self.rate).into()) {
                 break;
             }
         }
@@ -87,24 +87,28 @@ impl Album {
     }
 }
 
-fn decode(file: &Path, caps: &gst::Caps) -> Result<(gst::Sample, gst::Buffer)> {
-    let decoding = Decoding::new(&file_uri(file)?, caps)?;
-    // A hardware decoder takes longer to open than one picture takes in software.
-    decoding.decoder.set_property("force-sw-decoders", true);
-    decoding.pipeline.play()?;
-    loop {
-        if let Some(sample) = decoding.poll()? {
-            return sample.buffer_owned().map(|buffer| (sample, buffer)).context("it has no picture");
-        }
-    }
+fn open(file: &Path) -> Result<impl ImageDecoder> {
+    let mut reader = ImageReader::open(file)?.with_guessed_format()?;
+    // `decode` checks our own limit, which it can name.
+    reader.no_limits();
+    Ok(reader.into_decoder()?)
 }
 
-/// Not every GStreamer reads this from EXIF, and none does for every format.
+/// GStreamer's decoders refuse BMP and TIFF files, and give some JPEG and PNG files wrong colours.
+fn decode(file: &Path) -> Result<(gst::Caps, gst::Buffer)> {
+    let decoder = open(file)?;
+    let (width, height) = decoder.dimensions();
+    ensure!(width.max(height) <= MAX_SIDE, "it is {width}x{height}, and the limit is {MAX_SIDE} a side; scale it down");
+    let caps = VideoInfo::builder(VideoFormat::Rgbx, width, height).build()?.to_caps()?;
+    let pixels = DynamicImage::from_decoder(decoder)?.into_rgba8().into_raw();
+    // The decoder fills in what a JPEG lacks with grey, and says nothing.
+    let ends_grey = pixels.chunks(4).rev().take(width as usize).all(|pixel| pixel[..3] == [128; 3]);
+    let is_unfinished_jpeg = |bytes: Vec<u8>| bytes.starts_with(b"\xff\xd8") && !bytes.ends_with(b"\xff\xd9");
+    ensure!(!ends_grey || !is_unfinished_jpeg(std::fs::read(file)?), "the file is cut short");
+    Ok((caps, gst::Buffer::from_mut_slice(pixels)))
+}
+
 fn orientation(file: &Path) -> &'static str {
-    let tagged = || {
-        let exif = exif::Reader::new().read_from_container(&mut BufReader::new(File::open(file).ok()?)).ok()?;
-        let number = exif.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0)?;
-        ORIENTATIONS.get((number as usize).checked_sub(1)?)
-    };
-    tagged().unwrap_or(&ORIENTATIONS[0])
+    let number = open(file).and_then(|mut decoder| Ok(decoder.orientation()?.to_exif()));
+    ORIENTATIONS[usize::from(number.unwrap_or(1)) - 1]
 }

@@ -29,7 +29,7 @@ impl Reach {
         let this = self.clone();
         pad.add_probe(gst::PadProbeType::BUFFER | gst::PadProbeType::EVENT_DOWNSTREAM, move |pad, info| {
             let (reached, mut state) =
-                (info.buffer().and_then(|buffer| stream_time(pad, end_of(buffer))), this.state.lock());
+                (info.buffer().and_then(|buffer| furthest_reading(pad, buffer)), this.state.lock());
             state.furthest = state.furthest.max(reached);
             if info.event().is_none_or(|event| event.type_() != gst::EventType::Eos) {
                 return gst::PadProbeReturn::Ok;
@@ -57,8 +57,10 @@ impl Reach {
     }
 }
 
-fn end_of(buffer: &gst::Buffer) -> Option<ClockTime> {
-    buffer.pts().map(|pts| pts.saturating_add(buffer.duration().unwrap_or_default()))
+/// Where a buffer ends. Some headers count from the first timestamp and some from zero, so the later reading is taken.
+fn furthest_reading(pad: &gst::Pad, buffer: &gst::Buffer) -> Option<ClockTime> {
+    let end = buffer.pts().map(|pts| pts.saturating_add(buffer.duration().unwrap_or_default()));
+    stream_time(pad, end).max(end)
 }
 
 /// A timestamp on this pad as a time in the file.

@@ -1,5 +1,7 @@
 //! Makes the annotated frames fit for encoders and players: upright, 4:2:0, and of one even size.
 
+use std::sync::OnceLock;
+
 use anyhow::{Context, Result};
 use gst::prelude::*;
 use gst_video::VideoInfo;
@@ -66,6 +68,7 @@ impl Fork {
 pub fn conform(detector: &gst::Element) -> Result<Vec<gst::Element>> {
     let (scaler, fixed) = (make("videoscale", &[])?, filter(&encoder::input_caps())?);
     let chain = vec![make("videoconvert", &[])?, upright(detector)?, scaler.clone(), fixed.clone()];
+    keep_time(&src_pad(&fixed));
     // Not at the first caps: the tag that turns them comes later.
     before_first_frame(&sink_pad(&scaler), move |pad, format| {
         // 4:2:0 needs even sides, and H.264 at least one macroblock.
@@ -77,6 +80,36 @@ pub fn conform(detector: &gst::Element) -> Result<Vec<gst::Element>> {
         Ok(())
     });
     Ok(chain)
+}
+
+/// Muxers need a timestamp on every frame and one frame rate, which a bare MJPEG or H.264 stream may not have.
+fn keep_time(pad: &gst::Pad) {
+    const USUAL_RATE: i32 = 25;
+    let (next, first_rate) = (Mutex::new(gst::ClockTime::ZERO), OnceLock::new());
+    pad.add_probe(gst::PadProbeType::BUFFER, move |_, info| {
+        if let Some(buffer) = info.buffer_mut() {
+            let mut next = next.lock();
+            let pts = buffer.pts().unwrap_or(*next);
+            *next = pts.saturating_add(buffer.duration().unwrap_or(gst::ClockTime::SECOND / USUAL_RATE as u64));
+            if buffer.pts().is_none() {
+                let buffer = buffer.make_mut();
+                buffer.set_pts(pts);
+                buffer.set_duration(*next - pts);
+            }
+        }
+        gst::PadProbeReturn::Ok
+    });
+    pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, info| {
+        if let Some(event) = info.event_mut()
+            && let gst::EventView::Caps(change) = event.view()
+            && let Ok(format) = VideoInfo::from_caps(change.caps())
+        {
+            let (mut caps, rate) = (change.caps_owned(), Some(format.fps()).filter(|rate| rate.numer() > 0));
+            caps.make_mut().set("framerate", *first_rate.get_or_init(|| rate.unwrap_or(USUAL_RATE.into())));
+            *event = gst::event::Caps::new(&caps);
+        }
+        gst::PadProbeReturn::Ok
+    });
 }
 
 #[derive(Clone, Copy)]
