@@ -11,7 +11,7 @@ use gst_app::AppSrc;
 use parking_lot::Mutex;
 
 use crate::load::{Frames, Pipeline};
-use crate::{Inputs, percentile, row};
+use crate::{Inputs, device, percentile, row};
 
 /// Enough frames for a decoder to give its first.
 const PRIMING: u64 = 8;
@@ -57,13 +57,28 @@ pub fn files(inputs: &Inputs) -> Result<()> {
 }
 
 pub fn live(inputs: &Inputs) -> Result<()> {
+    time_cameras(inputs, None, "")
+}
+
+/// The same where the decoders have a CUDA context of their own, so that the GPU takes turns between two.
+pub fn in_another_context(inputs: &Inputs) -> Result<()> {
+    let (gpu, uploader) = (device()?.gpu, gst::parse::launch("appsrc ! cudaupload ! fakesink")?);
+    let free = gpu.memory()?.0;
+    uploader.set_state(gst::State::Paused)?;
+    let context = uploader.context("gst.cuda.context").context("cudaupload made no context")?;
+    uploader.set_state(gst::State::Null)?;
+    row("Another CUDA context", format!("{:.0} MB on the GPU", free.saturating_sub(gpu.memory()?.0) as f64 / 1e6), "");
+    time_cameras(inputs, Some(context), ", in that context")
+}
+
+fn time_cameras(inputs: &Inputs, context: Option<gst::Context>, case: &str) -> Result<()> {
     let (clip, model) = (compressed(inputs)?, inputs.model("yolov8n"));
     let camera = format!("appsrc is-live=true format=time max-bytes=0 ! nvh264dec ! yolov8trt ! {SINK} ");
-    let pipeline = Pipeline::new(&camera.repeat(128), &model, &model)?;
+    let pipeline = Pipeline::in_context(&camera.repeat(128), &model, &model, context)?;
     let (mut delays, skipped) = play_live(&pipeline, &clip, 30, Duration::from_secs(4), Duration::from_secs(8))?;
     let [median, worst] = [0.5, 0.99].map(|share| percentile(&mut delays, share));
     row(
-        "128 live cameras at 30 frames/s through `nvh264dec`",
+        &format!("128 live cameras at 30 frames/s through `nvh264dec`{case}"),
         format!("median {median:.2} ms, p99 {worst:.2} ms"),
         &format!("{skipped} of {} frames skipped", delays.len()),
     );

@@ -19,12 +19,17 @@ pub struct Pipeline(pub gst::Pipeline);
 impl Pipeline {
     /// Each `filesrc` reads `file`, and each `yolov8trt` runs `model`.
     pub fn new(description: &str, file: &Path, model: &Path) -> Result<Self> {
+        Self::in_context(description, file, model, None)
+    }
+
+    /// The same in a CUDA context other than the primary one.
+    pub fn in_context(description: &str, file: &Path, model: &Path, other: Option<gst::Context>) -> Result<Self> {
         let pipeline = Self(gst::parse::launch(description)?.downcast().ok().context("not a pipeline")?);
         pipeline.all("filesrc").iter().for_each(|source| source.set_property("location", file.to_str()));
         pipeline.all("yolov8trt").iter().for_each(|detector| detector.set_property("model", model.to_str()));
         // Frames that one pipeline decodes are fed to others.
-        if let Some(context) = cuda::Context::primary(0)? {
-            pipeline.0.set_context(&context.to_shared());
+        if let Some(context) = other.or(cuda::Context::primary(0)?.map(|primary| primary.to_shared())) {
+            pipeline.0.set_context(&context);
         }
         Ok(pipeline)
     }

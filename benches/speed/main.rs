@@ -23,12 +23,13 @@ use gstyolov8trt::gpu::Gpu;
 type Group = fn(&Inputs) -> Result<()>;
 
 /// With no group named, these run.
-const USUAL: [(&str, Group); 14] = [
+const USUAL: [(&str, Group); 15] = [
     ("build", start::fill_cache),
     ("throughput", headline::throughput),
     ("latency", headline::latency),
     ("decoders", cameras::files),
     ("cameras", cameras::live),
+    ("context", cameras::in_another_context),
     ("memory", headline::memory),
     ("kernels", kernels::all),
     ("host", host::all),
