@@ -26,10 +26,12 @@ struct State {
 impl Reach {
     pub fn follow(self: &Arc<Self>, pad: &gst::Pad) {
         self.state.lock().open_streams += 1;
-        let this = self.clone();
+        let (this, previous) = (self.clone(), Mutex::new(None));
         pad.add_probe(gst::PadProbeType::BUFFER | gst::PadProbeType::EVENT_DOWNSTREAM, move |pad, info| {
-            let (reached, mut state) =
-                (info.buffer().and_then(|buffer| furthest_reading(pad, buffer)), this.state.lock());
+            let (reached, mut state) = (
+                info.buffer().and_then(|buffer| furthest_reading(pad, buffer, &mut previous.lock())),
+                this.state.lock(),
+            );
             state.furthest = state.furthest.max(reached);
             if info.event().is_none_or(|event| event.type_() != gst::EventType::Eos) {
                 return gst::PadProbeReturn::Ok;
@@ -58,8 +60,11 @@ impl Reach {
 }
 
 /// Where a buffer ends. Some headers count from the first timestamp and some from zero, so the later reading is taken.
-fn furthest_reading(pad: &gst::Pad, buffer: &gst::Buffer) -> Option<ClockTime> {
-    let end = buffer.pts().map(|pts| pts.saturating_add(buffer.duration().unwrap_or_default()));
+fn furthest_reading(pad: &gst::Pad, buffer: &gst::Buffer, previous: &mut Option<ClockTime>) -> Option<ClockTime> {
+    let pts = buffer.pts()?;
+    // Not every decoder gives a duration.
+    let step = previous.replace(pts).map(|previous| pts.saturating_sub(previous));
+    let end = Some(pts.saturating_add(buffer.duration().max(step).unwrap_or_default()));
     stream_time(pad, end).max(end)
 }
 
