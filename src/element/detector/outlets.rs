@@ -169,6 +169,13 @@ impl Outlets {
     }
 }
 
+/// Pushes an event on a request pad, which the application may be linking at this moment.
+///
+/// GStreamer 1.28 loses a sticky event whose push meets the link. One that is only stored goes ahead of the next item.
+pub fn push_or_store(pad: &gst::Pad, event: gst::Event) -> bool {
+    if pad.is_linked() { pad.push_event(event) } else { event.is_sticky() && pad.store_sticky_event(&event).is_ok() }
+}
+
 /// After a flushing seek only the bins say so: the elements in them stay in PLAYING.
 fn is_prerolling(pad: &gst::Pad) -> bool {
     let ancestors = std::iter::successors(pad.parent(), |object| object.parent());

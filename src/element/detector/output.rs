@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::finisher::{Finished, Finisher};
 use super::flow::{Flow, Work};
 use super::negotiation;
-use super::outlets::{FlowResult, Item, Kind};
+use super::outlets::{FlowResult, Item, Kind, push_or_store};
 use super::overlay_pad::OverlayPad;
 use crate::cache::Cache;
 use crate::element::post_error;
@@ -115,7 +115,7 @@ impl Output {
             }
             (Kind::Json, gst::EventView::Caps(_)) => {
                 return self.pad.has_current_caps()
-                    || self.pad.push_event(gst::event::Caps::new(&negotiation::json_caps()));
+                    || push_or_store(&self.pad, gst::event::Caps::new(&negotiation::json_caps()));
             }
             // Each output is a stream of its own, or a muxer or a stream synchroniser would confuse them.
             (Kind::Overlay | Kind::Json, gst::EventView::StreamStart(start)) => {
@@ -123,10 +123,15 @@ impl Output {
                 let own = gst::event::StreamStart::builder(&id)
                     .flags(start.stream_flags())
                     .group_id_if_some(start.group_id());
-                return self.pad.push_event(own.seqnum(event.seqnum()).build());
+                return push_or_store(&self.pad, own.seqnum(event.seqnum()).build());
             }
             _ => {}
         }
-        self.pad.push_event(event.clone())
+        // Probes on an unlinked `src` pad see its frames, and so its events too.
+        if self.kind == Kind::Src {
+            self.pad.push_event(event.clone())
+        } else {
+            push_or_store(&self.pad, event.clone())
+        }
     }
 }

@@ -5,6 +5,7 @@ use gst::prelude::*;
 
 use super::finisher::{Finished, Format};
 use super::negotiation;
+use super::outlets::push_or_store;
 use crate::cache::Cache;
 use crate::element::annotator::{Annotator, copy_on_host};
 use crate::element::cuda::{self, Context};
@@ -63,7 +64,7 @@ impl OverlayPad {
     pub fn negotiate(&mut self, pad: &gst::Pad, input: &gst::Caps) -> bool {
         let caps = negotiation::overlay_caps(pad, input);
         self.gives_cuda_memory = caps.features(0).is_some_and(|features| features.contains(cuda::CAPS_FEATURE));
-        pad.current_caps().is_some_and(|current| current == caps) || pad.push_event(gst::event::Caps::new(&caps))
+        pad.current_caps().is_some_and(|current| current == caps) || push_or_store(pad, gst::event::Caps::new(&caps))
     }
 
     pub fn annotate(&mut self, source: gst::Buffer, finished: &Finished) -> Result<gst::Buffer> {

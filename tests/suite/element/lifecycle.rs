@@ -17,11 +17,11 @@ use crate::support::{Backend, Need, Suite, process, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.both():
-           an_idle_or_blocked_pad_is_released_at_once, restarting_counts_from_zero, a_stop_during_a_build_leaves_it_usable,
-           a_failed_start_can_be_mended, odd_timestamps_keep_order_and_results, caps_alternate_with_frames_in_flight,
-           two_in_series_drain_a_pool_of_two, a_new_stream_may_follow_the_end, a_fast_camera_builds_no_backlog,
-    an_event_that_a_stop_refuses_is_no_error,
-       );
+        an_idle_or_blocked_pad_is_released_at_once, restarting_counts_from_zero, a_stop_during_a_build_leaves_it_usable,
+        a_failed_start_can_be_mended, odd_timestamps_keep_order_and_results, caps_alternate_with_frames_in_flight,
+        two_in_series_drain_a_pool_of_two, a_new_stream_may_follow_the_end, a_fast_camera_builds_no_backlog,
+        an_event_that_a_stop_refuses_is_no_error, a_pad_linked_in_mid_stream_gets_every_event,
+    );
     tests!(suite.both(Need::Elements(&["rawvideoparse", "videoconvert"])):
         nothing_from_before_a_seek_follows_it, a_seek_goes_upstream_once, random_operations_never_hang_or_mix_frames,
     );
@@ -227,6 +227,39 @@ fn a_seek_goes_upstream_once(backend: Backend) {
     rig.reach(Paused);
     seek(&rig, 10);
     assert_eq!(seeks.try_iter().filter(|&kind| kind == gst::EventType::Seek).count(), 1);
+}
+
+/// The link comes while the new pad's thread is passing on the stream's first events.
+fn a_pad_linked_in_mid_stream_gets_every_event(backend: Backend) {
+    let detector = format!("yolov8trt name=y {} inference-interval=1000000", colours(backend));
+    let rig = Rig::playing(&format!("appsrc name=in ! {detector} ! fakesink async=false"));
+    let (frame, mut random) = (numbered(0), fastrand::Rng::with_seed(0));
+    for round in 0..length(3000, 40_000) {
+        let (tell, told) = std::sync::mpsc::channel();
+        let sink = gst::Pad::builder(gst::PadDirection::Sink)
+            .event_function(|_, _, _| true)
+            .query_function(|_, _, query| match query.view_mut() {
+                gst::QueryViewMut::AcceptCaps(query) => {
+                    query.set_result(true);
+                    true
+                }
+                _ => false,
+            })
+            .chain_function(move |pad, _, _| {
+                let has_segment = pad.sticky_event::<gst::event::Segment>(0).is_some();
+                _ = tell.send([pad.stream_id().is_some(), pad.has_current_caps(), has_segment]);
+                Ok(gst::FlowSuccess::Ok)
+            })
+            .build();
+        sink.set_active(true).unwrap();
+        let pad = rig.detector().request_pad_simple(["json", "overlay"][round as usize % 2]).unwrap();
+        let link_at = std::time::Instant::now() + std::time::Duration::from_nanos(random.u64(..150_000));
+        while std::time::Instant::now() < link_at {}
+        pad.link_full(&sink, gst::PadLinkCheck::empty()).unwrap();
+        rig.push(&frame);
+        assert_eq!(told.recv().unwrap(), [true; 3], "stream-start, caps and segment in round {round}");
+        rig.detector().release_request_pad(&pad);
+    }
 }
 
 fn random_operations_never_hang_or_mix_frames(backend: Backend) {
