@@ -14,9 +14,10 @@ pub fn add(suite: &mut Suite) {
         odd_sizes_map_back_exactly, a_box_that_reaches_into_the_padding_is_clipped, masks_keep_to_frame_and_box,
         crop_metadata_is_honoured, a_crop_outside_the_picture_is_an_error,
     );
-    tests!(suite.both(Need::Elements(&["videoflip"])): every_direction_is_the_one_that_videoflip_shows);
+    tests!(suite.both(Need::Elements(&["videoflip"])):
+        every_direction_is_the_one_that_videoflip_shows, a_turn_made_upstream_is_not_made_again);
     tests!(suite.both(Need::Elements(&["jpegenc", "jpegdec", "qtmux", "qtdemux"])):
-        a_rotated_movie_is_analysed_upright, a_turn_made_upstream_is_not_made_again,
+        a_rotated_movie_is_analysed_upright,
     );
 }
 
