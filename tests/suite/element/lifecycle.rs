@@ -262,6 +262,21 @@ fn a_pad_linked_in_mid_stream_gets_every_event(backend: Backend) {
     }
 }
 
+/// A stock filter that is half stopped refuses events, and the parser calls that an error. Those ahead of the detector
+/// stop after it, so what the parser says until then still counts.
+fn excuse_stopping_filters(rig: &Rig) {
+    let detector = rig.detector().downgrade();
+    rig.pipeline.bus().unwrap().set_sync_handler(move |_, message| {
+        let is_from_parser = message.src().is_some_and(|source| source.is::<gst_base::BaseParse>());
+        let has_stopped = || detector.upgrade().is_some_and(|detector| detector.current_state() <= Ready);
+        if message.type_() == gst::MessageType::Error && is_from_parser && has_stopped() {
+            gst::BusSyncReply::Drop
+        } else {
+            gst::BusSyncReply::Pass
+        }
+    });
+}
+
 fn random_operations_never_hang_or_mix_frames(backend: Backend) {
     let (_warm, clip) = (models::warm(backend), scene::clip(CLIP));
     for seed in 0..length(12, 500) {
@@ -270,6 +285,7 @@ fn random_operations_never_hang_or_mix_frames(backend: Backend) {
             "{clip} ! videoconvert ! capsfilter name=format caps-change-mode=delayed ! yolov8trt name=y {} ! fakesink name=out",
             colours(backend)
         ));
+        excuse_stopping_filters(&rig);
         let (monitor, mut taps) = (Monitor::on(&rig.pad("out", "sink"), true), [("overlay", None), ("json", None)]);
         for _ in 0..40 {
             match random.u32(..6) {
