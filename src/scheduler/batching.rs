@@ -2,6 +2,8 @@
 
 /// Batches that would have been better at a size before it is built, so that one burst builds nothing.
 const DEMAND_TO_BUILD: u32 = 64;
+/// A larger size takes much more memory for little more speed.
+const LARGEST_CHEAP_SIZE: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Status {
@@ -22,6 +24,11 @@ fn best(sizes: impl Iterator<Item = usize>, waiting: usize) -> Option<usize> {
     sizes.reduce(|smaller, size| if waiting > smaller && waiting * 2 > size { size } else { smaller })
 }
 
+/// A dear size must leave frames for another lane. A shorter backlog is gone once smaller batches run.
+fn is_worth_building(size: usize, waiting: usize) -> bool {
+    size <= LARGEST_CHEAP_SIZE || waiting > size + size / 2
+}
+
 impl Batching {
     /// The smallest size is ready.
     pub fn new(sizes: Vec<usize>) -> Self {
@@ -36,7 +43,8 @@ impl Batching {
     /// The ready size to run `waiting` frames at, and a size to start building.
     pub fn choose(&mut self, waiting: usize) -> (usize, Option<usize>) {
         let ready = best(self.with(|status| status == Status::Ready), waiting).unwrap_or(1);
-        let ideal = best(self.with(|status| status != Status::Failed), waiting);
+        let possible = self.with(|status| status != Status::Failed);
+        let ideal = best(possible.filter(|&size| size == ready || is_worth_building(size, waiting)), waiting);
         let is_building = self.with(|status| status == Status::Building).next().is_some();
         if let Some((size, status)) = self.sizes.iter_mut().find(|(size, _)| Some(*size) == ideal)
             && let Status::Wanted(demand) = *status
@@ -71,6 +79,14 @@ mod tests {
         batching.finish_build(true);
         assert_eq!(demand(&mut batching, 10), [16]);
         assert_eq!([32, 33, 500].map(|waiting| batching.choose(waiting).0), [1, 64, 64]);
+    }
+
+    #[test]
+    fn a_dear_size_is_built_only_for_a_backlog_that_outlasts_it() {
+        let mut batching = Batching::new(vec![1, 32, 64]);
+        assert_eq!(demand(&mut batching, 96), [32]);
+        batching.finish_build(true);
+        assert_eq!((demand(&mut batching, 96), demand(&mut batching, 97)), (vec![], vec![64]));
     }
 
     #[test]
