@@ -110,7 +110,7 @@ settings! {
         layout: Layout = ParamSpecEnum::builder_with_default("layout", Layout::Auto)
             .blurb("How the output is arranged, for a file that does not tell").mutable_ready(),
         anchors: Option<String> = ParamSpecString::builder("anchors")
-            .blurb("For raw anchor-based heads: w,h pairs, one ; group for each output, finest grid first")
+            .blurb("For raw anchor-based heads: w,h pairs in input pixels, one ; group for each output, finest grid first")
             .mutable_ready(),
         backend: Backend = ParamSpecEnum::builder_with_default("backend", Backend::Auto)
             .blurb("What runs the network").mutable_ready(),
